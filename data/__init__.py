@@ -1,0 +1,6 @@
+"""Datasets, timelines and the feature store."""
+
+import lazy_loader
+
+# The names in __init__.pyi load on first use, so that light modules import quickly.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,81 @@
+"""A dataset is a video, a folder of videos, or a CSV manifest."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from .errors import InputError
+from .files import PathLike, visible_entries
+from .manifest import parse_labels, read_manifest
+from .video import Video, class_key, numbered_images
+
+VIDEO_SUFFIXES = frozenset(
+    {".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".gif", ".h264", ".h265", ".hevc", ".m2ts"}
+    | {".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob"}
+    | {".webm", ".wmv", ".y4m"}
+)
+_MANIFEST_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
+_SPREADSHEET_SUFFIXES = frozenset({".numbers", ".ods", ".xls", ".xlsx"})
+
+DatasetLike = PathLike | Sequence[Video]
+
+
+def read_dataset(dataset: DatasetLike) -> list[Video]:
+    """The videos of a dataset, each class spelt one way. A list of `Video` is taken as it is."""
+    videos = _read(Path(dataset)) if isinstance(dataset, str | os.PathLike) else list(dataset)
+    if len({video.id for video in videos}) < len(videos):
+        raise InputError("two videos share an id; give each its own")
+    spelling: dict[str, str] = {}
+    return [
+        replace(video, labels=tuple(spelling.setdefault(class_key(name), name) for name in video.labels))
+        if video.labels
+        else video
+        for video in videos
+    ]
+
+
+def dataset_name(dataset: DatasetLike) -> str:
+    """What messages call a dataset."""
+    return str(dataset) if isinstance(dataset, str | os.PathLike) else "the dataset"
+
+
+def read_datasets(paths: Sequence[PathLike]) -> list[Video]:
+    """The videos of several datasets. Where ids would clash, all become paths below the common folder."""
+    by_path = {os.path.normpath(v.path.absolute()): v for path in paths for v in read_dataset(path)}
+    if len({video.id for video in by_path.values()}) == len(by_path):
+        return list(by_path.values())
+    root = os.path.commonpath(list(by_path))
+    return [replace(video, id=Path(path).relative_to(root).as_posix()) for path, video in by_path.items()]
+
+
+def _read(path: Path) -> list[Video]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder; give a video, a folder of videos or a CSV manifest")
+    if not path.is_dir():
+        if path.suffix.lower() in _SPREADSHEET_SUFFIXES:
+            raise InputError(f"{path}: spreadsheets are not read; save it as 'CSV UTF-8'")
+        return read_manifest(path) if path.suffix.lower() in _MANIFEST_SUFFIXES else [Video(path.name, path)]
+    videos = []
+    for found in _walk(path, frozenset()):
+        parts = found.relative_to(path).parts or (path.resolve().name,)
+        labels = parse_labels(parts[0]) if len(parts) > 1 else None
+        videos.append(Video("/".join(parts), found, labels))
+    if not videos:
+        raise InputError(
+            f"{path}: holds no videos; use usual extensions (.mp4, .avi, .mkv, ...) or list them in a manifest"
+        )
+    return videos
+
+
+def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    if folder.resolve() in ancestors:  # a link that leads back up
+        return
+    found = []
+    for entry in visible_entries(folder):
+        if entry.is_dir():
+            found += _walk(entry, ancestors | {folder.resolve()})
+        elif entry.suffix.lower() in VIDEO_SUFFIXES:
+            found.append(entry)
+    # Images beside videos are their thumbnails, not another video.
+    yield from found or ([folder] if numbered_images(folder) else [])

@@ -1,0 +1,44 @@
+"""Telling whether a source is still the one that was extracted."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from .video import numbered_images
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    size_bytes: int
+    modified_ns: int
+    sha256: str
+
+    @classmethod
+    def of(cls, source: Path) -> "Fingerprint":
+        # Taken before the content, so that a file that changes meanwhile is looked at again next time.
+        size_bytes, modified_ns = size_and_time(source)
+        return cls(size_bytes, modified_ns, _sha256(source))
+
+    def matches(self, source: Path) -> bool:
+        """Content decides; it is read only when the size is the same and the time is not, as after a copy."""
+        size_bytes, modified_ns = size_and_time(source)
+        if size_bytes != self.size_bytes:
+            return False
+        return modified_ns == self.modified_ns or _sha256(source) == self.sha256
+
+
+def size_and_time(source: Path) -> tuple[int, int]:
+    """Bytes and latest modification, in nanoseconds, of a video file or an image folder."""
+    own = source.stat()
+    if not source.is_dir():
+        return own.st_size, own.st_mtime_ns
+    images = [image.stat() for image in numbered_images(source)]
+    # The folder's own time shows a renumbering, which leaves the images' times alone.
+    return sum(stat.st_size for stat in images), max(stat.st_mtime_ns for stat in [own, *images])
+
+
+def _sha256(source: Path) -> str:
+    if source.is_dir():
+        return hashlib.sha256("".join(map(_sha256, numbered_images(source))).encode()).hexdigest()
+    with source.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,64 @@
+"""YAML and JSON files, checked against a pydantic model, with one-line errors."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from .errors import InputError, closest
+from .files import read_text
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        content = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
+    except (yaml.YAMLError, json.JSONDecodeError) as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}; correct the syntax there") from error
+    if not isinstance(content, dict | None):
+        raise InputError(f"{path}: expected `name: value` lines, found {type(content).__name__}")
+    return {str(key): value for key, value in (content or {}).items()}
+
+
+def validated(model: type[Model], values: Mapping[str, Any], source: object) -> Model:
+    """`model(**values)`; an error names `source`, the setting, and what would be accepted."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        setting = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            known = list(_setting_names(model))
+            moved = [name for name in known if name.rpartition(".")[2] == problem["loc"][-1]]
+            meant = moved[0] if moved else closest(setting, known)
+            remedy = f"did you mean '{meant}'?" if meant else f"the settings are {', '.join(known)}"
+            raise InputError(f"{source}: unknown setting '{setting}'; {remedy}") from error
+        found = f"{setting} is {problem['input']!r:.60}: " if setting else ""
+        raise InputError(f"{source}: {found}{problem['msg'].removeprefix('Value error, ')}") from error
+
+
+def _setting_names(model: type[BaseModel]) -> list[str]:
+    names = []
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            names += [f"{name}.{inner}" for inner in _setting_names(type(field.default))]
+        else:
+            names.append(name)
+    return names
+
+
+def differences(have: Mapping[str, Any], want: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """One `field: have, not want` for each field in which two JSON objects differ."""
+    found = []
+    for key in dict.fromkeys([*have, *want]):
+        left, right = have.get(key), want.get(key)
+        if isinstance(left, dict) and isinstance(right, dict):
+            found += differences(left, right, f"{prefix}{key}.")
+        elif left != right:
+            found.append(f"{prefix}{key}: {left!s:.40}, not {right!s:.40}")
+    return found

@@ -1,0 +1,144 @@
+"""One immutable HDF5 file of a store. docs/store.md describes the format."""
+
+import io
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from .errors import InputError
+from .files import write_bytes
+from .fingerprint import Fingerprint
+from .timeline import Timeline
+
+FORMAT_VERSION = 1
+
+
+class DamagedShardError(InputError):
+    def __init__(self, path: Path, cause: object) -> None:
+        super().__init__(f"{path}: damaged shard ({cause}); delete it and extract again to rebuild its videos")
+
+
+@dataclass(frozen=True, eq=False)
+class VideoFeatures:
+    id: str
+    features: np.ndarray  # (snippets, crops, dim) float32
+    timeline: Timeline
+    decoder: str
+    device: str
+    fingerprint: Fingerprint
+    damage: str | None = None
+    """What was wrong with a video that could be decoded only in part."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A line of a shard's table of contents."""
+
+    id: str
+    first_row: int
+    snippet_count: int
+    frame_count: int
+    duration_seconds: float
+    decoder: str
+    device: str
+    fingerprint: Fingerprint
+    damage: str | None
+    crc32: int
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    path: Path
+    recipe: dict[str, Any]
+    crops: int
+    dim: int
+    entries: list[Entry]
+    offsets: dict[str, int]
+    """Where each array starts in the file."""
+
+    @classmethod
+    def open(cls, path: Path) -> "Shard":
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                version = int(file.attrs["format_version"])
+                if version <= FORMAT_VERSION:
+                    entries = [
+                        Entry(**{**row, "fingerprint": Fingerprint(**row["fingerprint"])})
+                        for row in json.loads(file["videos"][()])
+                    ]
+                    offsets = {name: file[name].id.get_offset() for name in ("features", "frames", "seconds")}
+                    _, crops, dim = file["features"].shape
+                    return cls(path, json.loads(file.attrs["recipe"]), crops, dim, entries, offsets)
+        except PermissionError:
+            raise
+        except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise DamagedShardError(path, error) from error
+        raise InputError(f"{path}: store format {version} is newer than this lasvad reads; upgrade lasvad")
+
+    def read(self, entry: Entry) -> VideoFeatures:
+        # The arrays are contiguous, and reading them directly avoids h5py's one lock for all threads.
+        arrays = {
+            "features": np.empty((entry.snippet_count, self.crops, self.dim), "<f4"),
+            "frames": np.empty((entry.snippet_count, 2), "<i8"),
+            "seconds": np.empty((entry.snippet_count, 2), "<f8"),
+        }
+        with self.path.open("rb") as file:
+            for name, array in arrays.items():
+                file.seek(self.offsets[name] + entry.first_row * array[0].nbytes)
+                file.readinto(array.data)
+        if _crc32(arrays) != entry.crc32:
+            raise DamagedShardError(self.path, f"wrong checksum for {entry.id}")
+        timeline = Timeline(arrays["frames"], arrays["seconds"])
+        return VideoFeatures(
+            entry.id, arrays["features"], timeline, entry.decoder, entry.device, entry.fingerprint, entry.damage
+        )
+
+
+def write_shard(path: Path, recipe: dict[str, Any], videos: Sequence[VideoFeatures]) -> None:
+    arrays = {
+        "features": np.concatenate([video.features for video in videos], dtype="<f4"),
+        "frames": np.concatenate([video.timeline.frames for video in videos], dtype="<i8"),
+        "seconds": np.concatenate([video.timeline.seconds for video in videos], dtype="<f8"),
+    }
+    entries = []
+    first_row = 0
+    for video in videos:
+        rows = slice(first_row, first_row + len(video.timeline))
+        entries.append(_entry(video, first_row, _crc32({name: array[rows] for name, array in arrays.items()})))
+        first_row = rows.stop
+    # Built in memory: HDF5 does not recover from a failed write, as on a full disk, and plain Python does.
+    image = io.BytesIO()
+    with h5py.File(image, "w", libver=("v110", "v110")) as file:  # this version checksums its metadata
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["recipe"] = np.bytes_(json.dumps(recipe))
+        file["videos"] = np.bytes_(json.dumps([asdict(entry) for entry in entries]))
+        file.update(arrays)
+    write_bytes(path, image.getvalue())
+
+
+def _entry(video: VideoFeatures, first_row: int, crc32: int) -> Entry:
+    return Entry(
+        id=video.id,
+        first_row=first_row,
+        snippet_count=len(video.timeline),
+        frame_count=video.timeline.frame_count,
+        duration_seconds=float(video.timeline.seconds[-1, 1]),
+        decoder=video.decoder,
+        device=video.device,
+        fingerprint=video.fingerprint,
+        damage=video.damage,
+        crc32=crc32,
+    )
+
+
+def _crc32(arrays: dict[str, np.ndarray]) -> int:
+    crc32 = 0
+    for array in arrays.values():
+        crc32 = zlib.crc32(np.ascontiguousarray(array).data, crc32)
+    return crc32

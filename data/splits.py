@@ -1,0 +1,72 @@
+"""Choosing the videos to train on and the videos to select on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from .errors import InputError, some_of
+from .video import Video
+
+_DRAWS = 200
+
+
+def training_split(
+    videos: Sequence[Video], source: str, val_fraction: float, seed: int
+) -> tuple[list[Video], list[Video]]:
+    """Training and validation videos, in id order. Rows without a split train; test rows are in neither."""
+    usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
+    if not usable:
+        raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
+    if unlabelled := [video.id for video in usable if video.labels is None]:
+        raise InputError(
+            f"{source}: no label for {some_of(unlabelled)}; fill in a `label` column, "
+            "or sort the videos into one subfolder per class and one named `normal`"
+        )
+    train = [video for video in usable if video.split != "val"]
+    val = [video for video in usable if video.split == "val"]
+    require_both_kinds(train, source, "training")
+    if not val:
+        return _hold_out(train, source, val_fraction, seed)
+    require_both_kinds(val, source, "validation")
+    return train, val
+
+
+def require_both_kinds(videos: Sequence[Video], source: str, role: str) -> None:
+    if not any(video.labels for video in videos):
+        raise InputError(f"{source}: no anomalous {role} videos; add some, labelled with their class")
+    if all(video.labels for video in videos):
+        classes = sorted({name for video in videos for name in video.labels or ()})
+        raise InputError(
+            f"{source}: no normal {role} videos (the labels are {some_of(classes)}); "
+            "label ordinary videos `normal`, or put them in a subfolder of that name"
+        )
+
+
+def _hold_out(videos: list[Video], source: str, fraction: float, seed: int) -> tuple[list[Video], list[Video]]:
+    """Of many random draws of whole groups, the one whose class counts are nearest to `fraction` of each."""
+    groups: dict[tuple[str, str], list[Video]] = defaultdict(list)
+    for video in videos:
+        groups[("group", video.group.casefold()) if video.group else ("video", video.id)].append(video)
+    classes = ["", *sorted({name for video in videos for name in video.labels or ()})]  # "" is normal
+    tallies = [Counter(name for v in members for name in v.labels or [""]) for members in groups.values()]
+    counts = np.array([[tally[name] for name in classes] for tally in tallies])  # (groups, classes)
+    totals = counts.sum(axis=0)
+
+    random = np.random.default_rng(seed)
+    best_cost, best_groups = np.inf, np.empty(0, int)
+    for _ in range(_DRAWS):
+        order = random.permutation(len(counts))
+        held = counts[order].cumsum(axis=0)  # row k: what the first k + 1 groups hold
+        valid = (held[:, 0] > 0) & held[:, 1:].any(axis=1) & (held < totals).all(axis=1)
+        costs = np.where(valid, np.abs(held - fraction * totals).sum(axis=1), np.inf)
+        if costs.min() < best_cost:
+            best_cost, best_groups = costs.min(), order[: costs.argmin() + 1]
+    if not len(best_groups):
+        raise InputError(
+            f"{source}: too few independent videos to hold any out for validation; give normal videos and "
+            "an anomaly class at least two videos or groups each, or mark some rows `val` in the split column"
+        )
+    members = list(groups.values())
+    held_ids = {video.id for group in best_groups for video in members[group]}
+    return [v for v in videos if v.id not in held_ids], [v for v in videos if v.id in held_ids]

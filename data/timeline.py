@@ -1,0 +1,55 @@
+"""How a video's snippets map to frames and to seconds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .video import Interval
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Snippet `i` covers frames `frames[i, 0]` to `frames[i, 1]`, end excluded, and likewise `seconds`.
+
+    Frames count from 0 in display order; seconds are those that a player shows.
+    """
+
+    frames: np.ndarray  # (snippets, 2) int64
+    seconds: np.ndarray  # (snippets, 2) float64
+
+    @classmethod
+    def strided(cls, edge_seconds: np.ndarray, stride_frames: int) -> "Timeline":
+        """Snippets of `stride_frames`, the last one partial.
+
+        `edge_seconds` is (frames + 1,): when each frame appears, then when the last one ends.
+        """
+        frame_count = len(edge_seconds) - 1
+        starts = np.arange(0, frame_count, stride_frames, dtype=np.int64)
+        frames = np.stack([starts, np.minimum(starts + stride_frames, frame_count)], axis=1)
+        return cls(frames, edge_seconds[frames])
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @property
+    def frame_count(self) -> int:
+        return int(self.frames[-1, 1])
+
+    @property
+    def frame_edges(self) -> np.ndarray:
+        """(snippets + 1,): each snippet's first frame, then the frame count."""
+        return np.append(self.frames[:, 0], self.frame_count)
+
+    def per_frame(self, values: np.ndarray) -> np.ndarray:
+        """(snippets, ...) to (frames, ...)."""
+        return np.repeat(values, np.diff(self.frame_edges), axis=0)
+
+    def frame_range(self, interval: Interval) -> tuple[int, int]:
+        """The frames of an annotated event. Times past the end continue at the video's mean rate."""
+        points = np.array([interval.start, interval.end])
+        if interval.unit == "seconds":
+            edges = np.append(self.seconds[:, 0], self.seconds[-1, 1])
+            fps = self.frame_count / (edges[-1] - edges[0])
+            points = np.interp(points, edges, self.frame_edges) + np.maximum(points - edges[-1], 0) * fps
+        start_frame, end_frame = np.rint(points).astype(int).tolist()
+        return start_frame, max(end_frame, start_frame + 1)

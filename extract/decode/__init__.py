@@ -1,0 +1,1 @@
+"""Which frames a video holds, and their pixels. Only `nvdec` and `process` import torch."""

@@ -1,0 +1,43 @@
+"""What a decoder hands on: a few sampled frames, and how a player would turn and stretch them."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+Pixels = TypeVar("Pixels")
+
+_CHUNK_FRAMES = 32
+_CHUNK_PIXELS = 8_400_000
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Stretch the width by `pixel_aspect`, then transpose, then flip."""
+
+    pixel_aspect: float = 1.0
+    transpose: bool = False
+    flip_horizontal: bool = False
+    flip_vertical: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Pictures(Generic[Pixels]):
+    """The frames of consecutive snippets."""
+
+    first_snippet: int
+    pixels: Pixels
+    geometry: Geometry
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """What only a decode of every frame can tell."""
+
+    edge_seconds: np.ndarray  # (frames + 1,)
+    damage: str | None = None
+
+
+def chunk_length(width: int, height: int) -> int:
+    """Frames per `Pictures`: enough to spread the cost of a message, few enough to bound memory."""
+    return max(1, min(_CHUNK_FRAMES, _CHUNK_PIXELS // (width * height)))

@@ -1,0 +1,185 @@
+"""Reading a video's packets, without decoding, to learn which of them the sampled frames depend on."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from ...data.errors import InputError
+from ...data.video import numbered_images
+from .container import frame_edge_seconds, open_video, require_supported_size
+
+_NVDEC_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg2video", "mpeg4", "vc1")
+_SPAN_PIXELS = 400e6  # about a second of one core's decoding
+_MAX_SPANS = 64  # each span opens the file again, and a long file takes long to open
+_HEARTBEAT_PACKETS = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Packets:
+    """A run of packets that can be decoded on its own, in coding order."""
+
+    pts: np.ndarray  # (packets,) int64
+    needed: np.ndarray  # (packets,) bool: False where no sampled frame can depend on the packet
+    sampled_pts: np.ndarray  # (sampled frames,) int64, in display order
+    skip_unreferenced: bool
+    seek: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """One task for a decoder: some `packets`, or, without them, every frame of the video in turn."""
+
+    path: Path
+    stride_frames: int
+    first_snippet: int = 0
+    packets: Packets | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    spans: list[Span]
+    packet_count: int
+    frame_pixels: int
+    suits_nvdec: bool
+    edge_seconds: np.ndarray | None = None
+    """Frame times, where the packets alone settle them."""
+
+
+@dataclass
+class _Survey:
+    pts: list[int | None] = field(default_factory=list)
+    hidden: list[int] = field(default_factory=list)
+    """Packets that an edit list keeps from being shown."""
+    restarts: list[int] = field(default_factory=list)
+    """Packets at which a fresh decoder gives the same frames as one that has seen everything before."""
+    regular: bool = True
+
+
+def plan(path: Path, stride_frames: int) -> Generator[None, None, Plan]:
+    """Yields now and then, as a sign of life, and returns the plan."""
+    whole = Span(path, stride_frames)
+    if path.is_dir():
+        return Plan([whole], len(numbered_images(path)), 0, suits_nvdec=False)
+    if path.stat().st_size == 0:
+        raise InputError("the file is empty; replace or remove it")
+    with open_video(path) as (container, stream):
+        codec = stream.codec_context
+        require_supported_size(codec.width, codec.height)
+        survey = yield from _survey(container, stream)
+        pixels = codec.width * codec.height
+        # Only for these do the GPU's and the CPU's colour conversions give the same pixels.
+        plain = codec.pix_fmt in ("yuv420p", "yuvj420p") and codec.width % 2 == codec.height % 2 == 0
+        suits_nvdec = plain and codec.name in _NVDEC_CODECS
+        if not _one_frame_per_packet(survey, container, stream):
+            return Plan([whole], len(survey.pts), pixels, suits_nvdec)
+        pts = np.array(survey.pts, np.int64)
+        shown_pts = np.sort(np.delete(pts, survey.hidden))
+        # An HEVC picture that is "unreferenced" may still serve a higher temporal layer.
+        one_layer = codec.name == "h264" or bytes(codec.extradata or b"")[21] >> 3 & 7 == 1
+        spans = _spans(whole, pts, shown_pts[::stride_frames], survey.restarts, pixels, one_layer)
+        return Plan(spans, len(pts), pixels, suits_nvdec, frame_edge_seconds(container, stream, shown_pts))
+
+
+def _survey(container: InputContainer, stream: VideoStream) -> Generator[None, None, _Survey]:
+    codec = stream.codec_context
+    setup = codec.extradata or b""
+    indexed = container.format.name.startswith(("mov", "matroska"))
+    length_prefixed = setup[:1] == b"\x01" and len(setup) > (21 if codec.name == "hevc" else 4)
+    survey = _Survey(regular=indexed and length_prefixed and codec.name in ("h264", "hevc"))
+    setup_was_replaced = False
+    try:
+        for packet in container.demux(stream):
+            if not packet.size:
+                continue
+            number = len(survey.pts)
+            survey.pts.append(packet.pts)
+            if packet.is_discard:
+                survey.hidden.append(number)
+            if packet.is_corrupt or (number == 0 and not packet.is_keyframe):
+                survey.regular = False
+            if survey.regular and packet.is_keyframe:
+                is_idr, brings_setup = _inspect_keyframe(bytes(packet), codec.name, setup)
+                if is_idr and number and not packet.is_discard and (brings_setup or not setup_was_replaced):
+                    survey.restarts.append(number)
+                setup_was_replaced |= brings_setup
+                survey.regular = not packet.has_sidedata("new_extradata")
+            if number % _HEARTBEAT_PACKETS == 0:
+                yield
+    except av.InvalidDataError:
+        survey.regular = False
+    return survey
+
+
+def _inspect_keyframe(data: bytes, codec_name: str, setup: bytes) -> tuple[bool, bool]:
+    """Whether the packet is an IDR picture, and whether it brings its own sequence parameters.
+
+    Other keyframes open a group that may still refer to the one before.
+    """
+    length_bytes = (setup[4 if codec_name == "h264" else 21] & 3) + 1
+    headers, position = [], 0
+    while position + length_bytes < len(data):
+        headers.append(data[position + length_bytes])
+        position += length_bytes + int.from_bytes(data[position : position + length_bytes])
+    if codec_name == "h264":
+        kinds = {header & 31 for header in headers}
+        return 5 in kinds, 7 in kinds
+    kinds = {header >> 1 & 63 for header in headers}
+    return bool(kinds & {19, 20}), 33 in kinds
+
+
+def _one_frame_per_packet(survey: _Survey, container: InputContainer, stream: VideoStream) -> bool:
+    """Whether sorting the packets by timestamp is sure to list the frames that a full decode gives."""
+    if not survey.regular or len(survey.pts) == len(survey.hidden) or None in survey.pts:
+        return False
+    pts = np.array(survey.pts)
+    codec = stream.codec_context
+    interlaced = codec.field_order > 1  # each field may have a packet of its own
+    # A remuxed raw stream is stamped in coding order although its frames are shown in another.
+    stamped_in_coding_order = codec.has_b_frames and np.all(np.diff(pts) > 0)
+    starts_cleanly = np.delete(pts, survey.hidden).min() >= pts[0]
+    distinct = len(np.unique(pts)) == len(pts)
+    end_seconds = float(int(pts.max()) * (stream.time_base or 0))
+    whole = not ends_early(container, stream, len(pts), end_seconds)
+    return bool(starts_cleanly and distinct and whole and not interlaced and not stamped_in_coding_order)
+
+
+def ends_early(container: InputContainer, stream: VideoStream, packet_count: int, end_seconds: float) -> bool:
+    """Whether the file promises more than it holds, as one that was cut short does."""
+    if container.format.name.startswith("mov"):
+        return packet_count < len(stream.index_entries)
+    if container.format.name.startswith("matroska") and len(container.streams) == 1 and container.duration:
+        return end_seconds < 0.95 * container.duration / av.time_base - 2
+    return False
+
+
+def _spans(
+    whole: Span, pts: np.ndarray, sampled_pts: np.ndarray, restarts: list[int], pixels: int, one_layer: bool
+) -> list[Span]:
+    latest_before = np.maximum.accumulate(pts)
+    earliest_after = np.minimum.accumulate(pts[::-1])[::-1]
+    group_edges = [0, *(at for at in restarts if latest_before[at - 1] < earliest_after[at]), len(pts)]
+
+    is_sampled = np.isin(pts, sampled_pts)
+    needed = np.zeros(len(pts), bool)
+    span_edges = [0]
+    span_packets = max(_SPAN_PIXELS / max(pixels, 1), len(pts) / _MAX_SPANS)
+    for start, end in pairwise(group_edges):
+        if (sampled := np.flatnonzero(is_sampled[start:end])).size:
+            needed[start : start + sampled[-1] + 1] = True
+        if start - span_edges[-1] >= span_packets:
+            span_edges.append(start)
+
+    spans = []
+    first_snippet = 0
+    for start, end in pairwise([*span_edges, len(pts)]):
+        if (own := np.sort(pts[start:end][is_sampled[start:end]])).size:
+            packets = Packets(pts[start:end], needed[start:end], own, one_layer, seek=start > 0)
+            spans.append(Span(whole.path, whole.stride_frames, first_snippet, packets))
+            first_snippet += len(own)
+    return spans

@@ -1,0 +1,94 @@
+"""The parent's end of a decoder process."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...data.errors import InputError
+from .pictures import Pictures, Tally
+from .plan import Plan, Span
+
+TIMEOUT_SECONDS = 120.0
+"""How long a decoder may work without giving a sign of life."""
+_PIPE_BYTES = 2**20
+
+
+class DecoderProcess:
+    """Serves one thread. Starts on first use, and again after a crash.
+
+    A plain subprocess, unlike `multiprocessing`, neither imports torch nor runs the caller's script again.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._process: Any = None
+
+    def plan(self, path: Path, stride_frames: int) -> Plan:
+        return list(self._ask((path.absolute(), stride_frames)))[-1]
+
+    def read(self, span: Span) -> Iterator[Pictures[Tensor] | Tally]:
+        """Pixels are uint8 RGB (frames, 3, height, width) on the device."""
+        return self._ask(span)
+
+    def _ask(self, request: object) -> Iterator[Any]:
+        process = self._process = self._process or self._start()
+        answered = False
+        try:
+            pickle.dump(request, process.stdin)
+            process.stdin.flush()
+            # Only our own child writes to this pipe: no pickle comes from a user's file.
+            while not isinstance(message := pickle.load(process.stdout), Exception):
+                yield self._with_pixels(message, process) if isinstance(message, Pictures) else message
+            answered = True
+        except (EOFError, OSError, pickle.UnpicklingError) as error:
+            raise InputError(
+                f"the decoder crashed, or hung for {TIMEOUT_SECONDS:.0f} s (status {process.wait()}); "
+                "re-encode the video and run again"
+            ) from error
+        finally:
+            if not answered:
+                self.stop()
+        if not isinstance(message, StopIteration):
+            raise message
+
+    def _with_pixels(self, header: Pictures[Any], process: Any) -> Pictures[Tensor]:
+        pixels = torch.empty(header.pixels, dtype=torch.uint8, pin_memory=self._device.type == "cuda")
+        if process.stdout.readinto(pixels.numpy().data) < pixels.numel():
+            raise EOFError
+        return replace(header, pixels=pixels.to(self._device, non_blocking=True).permute(0, 3, 1, 2))
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.worker", str(TIMEOUT_SECONDS)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C is for the parent, which saves its work and then stops this
+        )
+        if sys.platform == "linux":
+            import fcntl
+
+            with contextlib.suppress(OSError):  # a user's pipes have a quota; the usual size is only slower
+                fcntl.fcntl(process.stdout.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)  # type: ignore[union-attr]
+        return process
+
+    def interrupt(self) -> None:
+        """From another thread: make a pending request fail."""
+        if process := self._process:
+            process.kill()
+
+    def stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.communicate()

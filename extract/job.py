@@ -1,0 +1,123 @@
+"""Bringing a store up to date with a dataset."""
+
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from ..data.dataset import DatasetLike, read_dataset
+from ..data.files import PathLike
+from ..data.fingerprint import size_and_time
+from ..data.progress import progress_bar
+from ..data.store import Store, StoreWriter
+from ..data.video import Video
+from .decoding import Failure, require_decoder
+from .encoder import Encoder
+from .recipe import RecipeLike, load_recipe
+from .runner import Progress, encode_videos
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Extraction:
+    """What a call did, by video id."""
+
+    store: Store
+    extracted: list[str] = field(default_factory=list)
+    reused: list[str] = field(default_factory=list)
+    failed: dict[str, str] = field(default_factory=dict)
+    """One line for each, with the path, the cause and the remedy."""
+    damaged: dict[str, str] = field(default_factory=dict)
+    """Videos that are stored although only a part of them could be decoded."""
+    elapsed_seconds: float = 0.0
+
+
+def extract(
+    dataset: DatasetLike,
+    output: PathLike,
+    *,
+    recipe: RecipeLike = "clip",
+    crops: int | None = None,
+    weights: PathLike | None = None,
+    device: str = "auto",
+    decoder: str = "auto",
+    progress: bool = True,
+) -> Extraction:
+    """Put the features of every video in `dataset` into the store `output`, doing only what is missing.
+
+    A video that cannot be read is listed in the result's `failed` and does not stop the others.
+    """
+    videos = read_dataset(dataset)
+    encoder = Encoder(load_recipe(recipe, crops=crops), weights, device)
+    return update_store(Store(output, missing_ok=True), videos, encoder, decoder, progress)
+
+
+def update_store(
+    store: Store, videos: Sequence[Video], encoder: Encoder, decoder: str = "auto", progress: bool = True
+) -> Extraction:
+    started = time.monotonic()
+    require_decoder(decoder, encoder.device)
+    store.require_recipe(encoder.recipe.to_json())
+    result = Extraction(store)
+    with ThreadPoolExecutor() as pool:  # a copied dataset has to be hashed again
+        current = list(pool.map(lambda video: _is_current(store, video), videos))
+    result.reused = [video.id for video, done in zip(videos, current, strict=True) if done]
+    if missing := [video for video, done in zip(videos, current, strict=True) if not done]:
+        _extract_missing(missing, encoder, decoder, progress, result)
+    for video_id in sorted([*result.extracted, *result.reused]):
+        if damage := store.entries[video_id].damage:
+            result.damaged[video_id] = damage
+            log.warning("%s: %s; the rest of it is used", video_id, damage)
+    result.elapsed_seconds = time.monotonic() - started
+    return result
+
+
+def _is_current(store: Store, video: Video) -> bool:
+    """Stored features stand in for a video that is gone, as on a machine that has only the store."""
+    if video.id not in store:
+        return False
+    try:
+        return store.entries[video.id].fingerprint.matches(video.path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+
+
+def _extract_missing(
+    videos: list[Video], encoder: Encoder, decoder: str, progress: bool, result: Extraction
+) -> None:
+    # File size is the one measure of the work ahead that costs nothing to learn.
+    sizes = {video.id: _size_bytes(video) + 1 for video in videos}
+    counted = dict.fromkeys(sizes, 0)
+    with (
+        StoreWriter(result.store, encoder.recipe.to_json()) as writer,
+        progress_bar(f"extract on {encoder.device}", sum(sizes.values()), progress) as bar,
+        closing(encode_videos(videos, encoder, decoder)) as events,
+    ):
+        for event in events:
+            if isinstance(event, Progress):
+                video_id, fraction = event.video.id, event.fraction
+            elif isinstance(event, Failure):
+                video_id, fraction = event.video.id, 1.0
+                result.failed[video_id] = f"{event.video.path}: {event.reason}"
+            else:
+                video_id, fraction = event.id, 1.0
+                writer.add(event)
+                result.extracted.append(video_id)
+            writer.save_if_due()
+            finished = len(result.extracted) + len(result.failed)
+            bar.set_postfix_str(f"{finished}/{len(videos)} videos", refresh=False)
+            gain = max(int(fraction * sizes[video_id]) - counted[video_id], 0)
+            counted[video_id] += gain
+            bar.update(gain)
+    result.extracted.sort()
+    result.failed = dict(sorted(result.failed.items()))
+
+
+def _size_bytes(video: Video) -> int:
+    try:
+        return size_and_time(video.path)[0]
+    except OSError:
+        return 0

@@ -1,0 +1,106 @@
+"""open_clip's vision transformer, rearranged to compute the same function with less work."""
+
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_QUICK_GELU_SLOPE = 1.702
+
+
+class _Linear:
+    """A linear layer that also applies what follows it, in one pass where the hardware has a kernel for it."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype) -> None:
+        self._weight = weight.to(device, dtype).contiguous()
+        self._bias = None if bias is None else bias.to(device, dtype)
+        # PyTorch's default float32 product (MKL) runs at half of oneDNN's rate on AMD processors.
+        self._onednn = (
+            (device.type, dtype) == ("cpu", torch.float32)
+            and platform.machine().lower() in ("x86_64", "amd64")
+            and torch.backends.mkldnn.is_available()
+        )
+        if self._onednn:
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 1024)
+
+    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
+        if self._onednn:
+            activation = "swish" if silu else "none"
+            return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, activation, [], "")
+        outputs = functional.linear(inputs, self._weight, self._bias)
+        return functional.silu(outputs, inplace=True) if silu else outputs
+
+
+def _after_norm(norm: Any, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """A linear layer with the scale and shift of the layer norm before it folded in."""
+    return weight * norm.weight, bias + weight @ norm.bias
+
+
+def _centred(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """A linear layer whose outputs have mean zero."""
+    return weight - weight.mean(dim=0), bias - bias.mean()
+
+
+class _Block:
+    def __init__(self, block: Any, device: torch.device, dtype: torch.dtype) -> None:
+        attention, mlp = block.attn, block.mlp
+        self._head_count = attention.num_heads
+        self._eps = block.ln_1.eps
+        self._quick_gelu = type(mlp.gelu).__name__ == "QuickGELU"
+        # QuickGELU(x) is SiLU(1.702 x) / 1.702: one pass over the widest tensor instead of three.
+        slope = _QUICK_GELU_SLOPE if self._quick_gelu else 1.0
+        layers = [
+            _after_norm(block.ln_1, attention.in_proj_weight, attention.in_proj_bias),
+            _centred(attention.out_proj.weight, attention.out_proj.bias),
+            _after_norm(block.ln_2, mlp.c_fc.weight * slope, mlp.c_fc.bias * slope),
+            _centred(mlp.c_proj.weight / slope, mlp.c_proj.bias),
+        ]
+        self._qkv, self._merge, self._expand, self._contract = (_Linear(*p, device, dtype) for p in layers)
+
+    def __call__(self, tokens: Tensor, kept: int) -> Tensor:
+        """(batch, tokens, width) to the first `kept` tokens' outputs, (batch, kept, width)."""
+        batch, count, _ = tokens.shape
+        qkv = self._qkv(self._norm(tokens)).view(batch, count, 3, self._head_count, -1)
+        query, key, value = qkv.permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(query[:, :, :kept], key, value)
+        tokens = self._merge(mixed.transpose(1, 2).flatten(2)).add_(tokens[:, :kept])
+        hidden = self._expand(self._norm(tokens), silu=self._quick_gelu)
+        return self._contract(hidden if self._quick_gelu else functional.gelu(hidden)).add_(tokens)
+
+    def _norm(self, tokens: Tensor) -> Tensor:
+        # Every layer adds values of mean zero, so the two norms agree; each device has the faster one fused.
+        norm = functional.rms_norm if tokens.is_cuda else functional.layer_norm
+        return norm(tokens, tokens.shape[-1:], eps=self._eps)
+
+
+class InferenceViT:
+    """Normalised images (batch, 3, size, size) to embeddings (batch, dim). No gradients."""
+
+    def __init__(self, visual: Any, device: torch.device, dtype: torch.dtype) -> None:
+        def placed(tensor: Tensor) -> Tensor:
+            return tensor.to(device, dtype)
+
+        self.image_size: int = visual.image_size[0]
+        self._patch_size = visual.conv1.kernel_size[0]
+        self._patches = _Linear(visual.conv1.weight.flatten(1), None, device, dtype)
+        self._class_token = placed(visual.class_embedding)
+        self._positions = placed(visual.positional_embedding)
+        self._first_norm = placed(visual.ln_pre.weight), placed(visual.ln_pre.bias), visual.ln_pre.eps
+        self._blocks = [_Block(block, device, dtype) for block in visual.transformer.resblocks]
+        self._last_eps = visual.ln_post.eps
+        projection = _after_norm(visual.ln_post, visual.proj.T, torch.zeros(visual.proj.shape[1]))
+        self._projection = _Linear(*projection, device, dtype)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        size = self._patch_size
+        patches = images.to(self._positions.dtype).unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 1, 4, 5)
+        tokens = self._patches(patches.flatten(3).flatten(1, 2))
+        tokens = torch.cat([self._class_token.expand(len(tokens), 1, -1), tokens], dim=1).add_(self._positions)
+        tokens = functional.layer_norm(tokens, tokens.shape[-1:], *self._first_norm)
+        tokens -= tokens.mean(dim=-1, keepdim=True)
+        for block in self._blocks[:-1]:
+            tokens = block(tokens, kept=tokens.shape[1])
+        summary = self._blocks[-1](tokens, kept=1)[:, 0]  # only the class token is read after the last block
+        return self._projection(functional.layer_norm(summary, summary.shape[-1:], eps=self._last_eps))

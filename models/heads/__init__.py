@@ -1,0 +1,1 @@
+"""Networks that turn features into scores, with their losses."""

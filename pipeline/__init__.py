@@ -1,0 +1,6 @@
+"""Train, detect and evaluate."""
+
+import lazy_loader
+
+# The names in __init__.pyi load on first use, so that `lasvad --help` never imports torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
