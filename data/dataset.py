@@ -40,9 +40,12 @@ def dataset_name(dataset: DatasetLike) -> str:
     return str(dataset) if isinstance(dataset, str | os.PathLike) else "the dataset"
 
 
-def read_datasets(paths: Sequence[PathLike]) -> list[Video]:
+def read_datasets(datasets: Sequence[PathLike | Video]) -> list[Video]:
     """The videos of several datasets. Where ids would clash, all become paths below the common folder."""
-    by_path = {os.path.normpath(v.path.absolute()): v for path in paths for v in read_dataset(path)}
+    videos = [v for each in datasets for v in read_dataset([each] if isinstance(each, Video) else each)]
+    if not videos:
+        raise InputError("no videos were given; name a video, a folder of videos or a CSV manifest")
+    by_path = {os.path.normpath(video.path.absolute()): video for video in videos}
     if len({video.id for video in by_path.values()}) == len(by_path):
         return list(by_path.values())
     root = os.path.commonpath(list(by_path))
@@ -51,7 +54,9 @@ def read_datasets(paths: Sequence[PathLike]) -> list[Video]:
 
 def _read(path: Path) -> list[Video]:
     if not path.exists():
-        raise InputError(f"{path}: no such file or folder; give a video, a folder of videos or a CSV manifest")
+        raise InputError(
+            f"{path}: no such file or folder; give a video, a folder of videos or a CSV manifest"
+        )
     if not path.is_dir():
         if path.suffix.lower() in _SPREADSHEET_SUFFIXES:
             raise InputError(f"{path}: spreadsheets are not read; save it as 'CSV UTF-8'")

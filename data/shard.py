@@ -21,7 +21,9 @@ FORMAT_VERSION = 1
 
 class DamagedShardError(InputError):
     def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(f"{path}: damaged shard ({cause}); delete it and extract again to rebuild its videos")
+        super().__init__(
+            f"{path}: damaged shard ({cause}); delete it and extract again to rebuild its videos"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +98,13 @@ class Shard:
             raise DamagedShardError(self.path, f"wrong checksum for {entry.id}")
         timeline = Timeline(arrays["frames"], arrays["seconds"])
         return VideoFeatures(
-            entry.id, arrays["features"], timeline, entry.decoder, entry.device, entry.fingerprint, entry.damage
+            entry.id,
+            arrays["features"],
+            timeline,
+            entry.decoder,
+            entry.device,
+            entry.fingerprint,
+            entry.damage,
         )
 
 
@@ -110,7 +118,9 @@ def write_shard(path: Path, recipe: dict[str, Any], videos: Sequence[VideoFeatur
     first_row = 0
     for video in videos:
         rows = slice(first_row, first_row + len(video.timeline))
-        entries.append(_entry(video, first_row, _crc32({name: array[rows] for name, array in arrays.items()})))
+        entries.append(
+            _entry(video, first_row, _crc32({name: array[rows] for name, array in arrays.items()}))
+        )
         first_row = rows.stop
     # Built in memory: HDF5 does not recover from a failed write, as on a full disk, and plain Python does.
     image = io.BytesIO()

@@ -18,11 +18,7 @@ def training_split(
     usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
     if not usable:
         raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
-    if unlabelled := [video.id for video in usable if video.labels is None]:
-        raise InputError(
-            f"{source}: no label for {some_of(unlabelled)}; fill in a `label` column, "
-            "or sort the videos into one subfolder per class and one named `normal`"
-        )
+    _require_labels(usable, source)
     train = [video for video in usable if video.split != "val"]
     val = [video for video in usable if video.split == "val"]
     require_both_kinds(train, source, "training")
@@ -43,7 +39,9 @@ def require_both_kinds(videos: Sequence[Video], source: str, role: str) -> None:
         )
 
 
-def _hold_out(videos: list[Video], source: str, fraction: float, seed: int) -> tuple[list[Video], list[Video]]:
+def _hold_out(
+    videos: list[Video], source: str, fraction: float, seed: int
+) -> tuple[list[Video], list[Video]]:
     """Of many random draws of whole groups, the one whose class counts are nearest to `fraction` of each."""
     groups: dict[tuple[str, str], list[Video]] = defaultdict(list)
     for video in videos:
@@ -70,3 +68,23 @@ def _hold_out(videos: list[Video], source: str, fraction: float, seed: int) -> t
     members = list(groups.values())
     held_ids = {video.id for group in best_groups for video in members[group]}
     return [v for v in videos if v.id not in held_ids], [v for v in videos if v.id in held_ids]
+
+
+def evaluation_split(videos: Sequence[Video], source: str, split: str | None) -> list[Video]:
+    """By default the test rows, or every row if none has a split."""
+    split = (split or ("test" if any(video.split for video in videos) else "all")).lower()
+    if split not in ("train", "val", "test", "all"):
+        raise InputError(f"unknown split '{split}'; use train, val, test or all")
+    chosen = [video for video in videos if split in ("all", video.split or "train")]
+    if not chosen:
+        raise InputError(f"{source}: no row is in the {split} split; mark some, or pass --split all")
+    _require_labels(chosen, source)
+    return sorted(chosen, key=lambda video: video.id)
+
+
+def _require_labels(videos: Sequence[Video], source: str) -> None:
+    if unlabelled := [video.id for video in videos if video.labels is None]:
+        raise InputError(
+            f"{source}: no label for {some_of(unlabelled)}; fill in a `label` column, "
+            "or sort the videos into one subfolder per class and one named `normal`"
+        )

@@ -6,6 +6,9 @@ import numpy as np
 
 from .video import Interval
 
+DEFAULT_FPS = 30.0
+"""For image folders, and wherever else no rate is stated."""
+
 
 @dataclass(frozen=True, eq=False)
 class Timeline:

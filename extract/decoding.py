@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -15,7 +14,7 @@ from ..data.timeline import Timeline
 from ..data.video import Video
 from .decode.nvdec import NvdecError, read_on_nvdec
 from .decode.pictures import Pictures, Tally
-from .decode.plan import Plan, Span
+from .decode.plan import NO_SUCH_FILE, Plan, Span
 from .decode.process import DecoderProcess
 from .decode.reader import PlanMismatchError
 from .hardware import core_count
@@ -78,7 +77,12 @@ class DecodeStage:
         decoder: str,
         outcomes: Channel,
     ) -> None:
-        self._stages, self._stride_frames, self._device, self._decoder = stages, stride_frames, device, decoder
+        self._stages, self._stride_frames, self._device, self._decoder = (
+            stages,
+            stride_frames,
+            device,
+            decoder,
+        )
         self._outcomes = outcomes
         self._waiting = iter(videos)
         self._unfinished = len(videos)
@@ -91,21 +95,12 @@ class DecodeStage:
         if device.type == "cuda" and decoder != "pyav":
             stages.start("nvdec", self._decode_on_nvdec, _NVDEC_THREADS)
 
-    @contextmanager
-    def _process(self) -> Iterator[DecoderProcess]:
-        process = DecoderProcess(self._device)
-        self._stages.on_stop(process.interrupt)
-        try:
-            yield process
-        finally:
-            process.stop()
-
     def _plan(self) -> None:
-        with self._process() as process:
+        with DecoderProcess(self._device, self._stages) as process:
             for video in self._waiting:
                 try:
                     if not (video.path.is_file() or video.path.is_dir()):
-                        raise InputError("no such file; correct the path, which is relative to the manifest")
+                        raise InputError(NO_SUCH_FILE)
                     fingerprint = Fingerprint.of(video.path)
                     plan = process.plan(video.path, self._stride_frames)
                 except OSError as error:
@@ -114,7 +109,10 @@ class DecodeStage:
                     self._finish(Failure(video, str(error)))
                 else:
                     forced = self._decoder == "nvdec"
-                    pays = plan.frame_pixels >= _NVDEC_MIN_FRAME_PIXELS and plan.packet_count >= _NVDEC_MIN_PACKETS
+                    pays = (
+                        plan.frame_pixels >= _NVDEC_MIN_FRAME_PIXELS
+                        and plan.packet_count >= _NVDEC_MIN_PACKETS
+                    )
                     on_nvdec = plan.suits_nvdec and (forced or pays)
                     self._submit(Attempt(video, fingerprint, plan, on_nvdec, not (on_nvdec and forced)), True)
 
@@ -123,7 +121,7 @@ class DecodeStage:
             self._spans.put((attempt, span), wait=wait)
 
     def _decode_on_cpu(self) -> None:
-        with self._process() as process:
+        with DecoderProcess(self._device, self._stages) as process:
             for attempt, span in self._spans.take(lambda task: task[0].on_cpu):
                 self._decode(attempt, span, "pyav", process.read)
 
@@ -163,7 +161,9 @@ class DecodeStage:
             attempt.dropped = True
         plan = attempt.plan
         if decoder == "nvdec":
-            log.info("%s: NVDEC failed (%s); decoding on the CPU", attempt.video.path, error.__cause__ or error)
+            log.info(
+                "%s: NVDEC failed (%s); decoding on the CPU", attempt.video.path, error.__cause__ or error
+            )
         elif isinstance(error, PlanMismatchError):
             plan = replace(plan, spans=[Span(plan.spans[0].path, self._stride_frames)], edge_seconds=None)
         else:

@@ -47,7 +47,9 @@ class Encoder:
     def _published_weights(self) -> Path:
         wanted = self.recipe.weights_sha256
         if wanted not in _PUBLISHED:
-            raise InputError(f"these features need the weights with SHA-256 {wanted}; pass them with --weights")
+            raise InputError(
+                f"these features need the weights with SHA-256 {wanted}; pass them with --weights"
+            )
         path = _PUBLISHED[wanted].fetch()
         if file_sha256(path) != wanted:
             raise InputError(f"{path.resolve()}: wrong checksum; delete it, and it will be downloaded again")
@@ -81,7 +83,9 @@ class Encoder:
                 return torch.cat([self._encode_batch(batch) for batch in crops.split(self.batch_size)])
             except torch.OutOfMemoryError as error:
                 if self.batch_size == 1:
-                    raise InputError(f"{self.device} is out of memory; free some or use --device cpu") from error
+                    raise InputError(
+                        f"{self.device} is out of memory; free some or use --device cpu"
+                    ) from error
             self.batch_size //= 2
             log.warning("%s is short of memory; batches now hold %d crops", self.device, self.batch_size)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..data.dataset import DatasetLike, read_dataset
 from ..data.files import PathLike
@@ -33,6 +34,9 @@ class Extraction:
     damaged: dict[str, str] = field(default_factory=dict)
     """Videos that are stored although only a part of them could be decoded."""
     elapsed_seconds: float = 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "store": str(self.store.path)}
 
 
 def extract(

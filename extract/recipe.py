@@ -53,7 +53,9 @@ def load_recipe(recipe: RecipeLike = "clip", *, crops: int | None = None) -> Rec
         elif Path(recipe).is_file():
             recipe = validated(Recipe, read_mapping(Path(recipe)), recipe)
         else:
-            raise InputError(f"unknown recipe '{recipe}'; use {', '.join(RECIPES)} or the path of a recipe file")
+            raise InputError(
+                f"unknown recipe '{recipe}'; use {', '.join(RECIPES)} or the path of a recipe file"
+            )
     if crops is None:
         return recipe
     fields = recipe.to_json() | {"crops": crops}

@@ -67,7 +67,9 @@ class Stages:
     def on_stop(self, action: Callable[[], None]) -> None:
         self._on_stop.append(action)
 
-    def start(self, name: str, work: Callable[[], None], count: int, then: Callable[[], None] | None = None) -> None:
+    def start(
+        self, name: str, work: Callable[[], None], count: int, then: Callable[[], None] | None = None
+    ) -> None:
         """Run `work` in `count` threads; the last one to finish calls `then`."""
         tickets = list(range(count))
 

@@ -56,7 +56,13 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
                 if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                     raise WeightsError(f"{path}: is TorchScript, which holds code; use the safetensors file")
         content = torch.load(path, map_location="cpu", weights_only=True)
-    except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
+    except (
+        safetensors.SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        LookupError,
+    ) as error:
         raise WeightsError(
             f"{path}: not a whole file of plain tensors; fetch it again, as safetensors if there is a choice"
         ) from error

@@ -11,11 +11,10 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from ...data.errors import InputError
+from ...data.timeline import DEFAULT_FPS
 
 MAX_PIXELS = 8192 * 8192
 MAX_ASPECT_RATIO = 32
-DEFAULT_FPS = 30.0
-"""For image folders, and for streams that state no rate."""
 
 _TEXT_CODECS = ("ansi", "bintext", "idf", "xbin")  # FFmpeg plays a text file as a video of its letters
 _MAX_REORDER_FRAMES = 16

@@ -6,8 +6,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ...data.errors import InputError
+from ...data.timeline import DEFAULT_FPS
 from ...data.video import numbered_images
-from .container import DEFAULT_FPS, require_supported_size
+from .container import require_supported_size
 from .pictures import Geometry, Pictures, Tally
 from .plan import Span
 

@@ -14,6 +14,7 @@ from ...data.errors import InputError
 from ...data.video import numbered_images
 from .container import frame_edge_seconds, open_video, require_supported_size
 
+NO_SUCH_FILE = "no such file; correct the path, which in a manifest is relative to the manifest"
 _NVDEC_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg2video", "mpeg4", "vc1")
 _SPAN_PIXELS = 400e6  # about a second of one core's decoding
 _MAX_SPANS = 64  # each span opens the file again, and a long file takes long to open
@@ -66,6 +67,8 @@ def plan(path: Path, stride_frames: int) -> Generator[None, None, Plan]:
     whole = Span(path, stride_frames)
     if path.is_dir():
         return Plan([whole], len(numbered_images(path)), 0, suits_nvdec=False)
+    if not path.is_file():
+        raise InputError(NO_SUCH_FILE)
     if path.stat().st_size == 0:
         raise InputError("the file is empty; replace or remove it")
     with open_video(path) as (container, stream):

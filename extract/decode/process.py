@@ -8,12 +8,13 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from ...data.errors import InputError
+from ..stages import Stages
 from .pictures import Pictures, Tally
 from .plan import Plan, Span
 
@@ -28,9 +29,16 @@ class DecoderProcess:
     A plain subprocess, unlike `multiprocessing`, neither imports torch nor runs the caller's script again.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, stages: Stages) -> None:
         self._device = device
         self._process: Any = None
+        stages.on_stop(self._interrupt)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
 
     def plan(self, path: Path, stride_frames: int) -> Plan:
         return list(self._ask((path.absolute(), stride_frames)))[-1]
@@ -56,7 +64,7 @@ class DecoderProcess:
             ) from error
         finally:
             if not answered:
-                self.stop()
+                self._stop()
         if not isinstance(message, StopIteration):
             raise message
 
@@ -82,12 +90,12 @@ class DecoderProcess:
                 fcntl.fcntl(process.stdout.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)  # type: ignore[union-attr]
         return process
 
-    def interrupt(self) -> None:
+    def _interrupt(self) -> None:
         """From another thread: make a pending request fail."""
         if process := self._process:
             process.kill()
 
-    def stop(self) -> None:
+    def _stop(self) -> None:
         if process := self._process:
             self._process = None
             process.kill()

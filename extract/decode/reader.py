@@ -54,7 +54,9 @@ def _planned_frames(container: InputContainer, stream: VideoStream, plan: Packet
             container.seek(first_pts, stream=stream)
         packets = (packet for packet in container.demux(stream) if packet.size)
         packets_from_start = dropwhile(lambda p: p.pts != first_pts and (p.pts or 0) <= last_pts, packets)
-        for pts, needed, packet in zip(plan.pts.tolist(), plan.needed.tolist(), packets_from_start, strict=False):
+        for pts, needed, packet in zip(
+            plan.pts.tolist(), plan.needed.tolist(), packets_from_start, strict=False
+        ):
             if packet.pts != pts:
                 raise PlanMismatchError
             if needed:

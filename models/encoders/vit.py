@@ -95,9 +95,16 @@ class InferenceViT:
 
     def __call__(self, images: Tensor) -> Tensor:
         size = self._patch_size
-        patches = images.to(self._positions.dtype).unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 1, 4, 5)
+        patches = (
+            images.to(self._positions.dtype)
+            .unfold(2, size, size)
+            .unfold(3, size, size)
+            .permute(0, 2, 3, 1, 4, 5)
+        )
         tokens = self._patches(patches.flatten(3).flatten(1, 2))
-        tokens = torch.cat([self._class_token.expand(len(tokens), 1, -1), tokens], dim=1).add_(self._positions)
+        tokens = torch.cat([self._class_token.expand(len(tokens), 1, -1), tokens], dim=1).add_(
+            self._positions
+        )
         tokens = functional.layer_norm(tokens, tokens.shape[-1:], *self._first_norm)
         tokens -= tokens.mean(dim=-1, keepdim=True)
         for block in self._blocks[:-1]:

@@ -1,0 +1,24 @@
+"""Batched, deterministic k-means on the unit sphere."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .base import cosines
+
+_ITERATIONS = 10
+
+
+def cosine_kmeans(features: Tensor, mask: Tensor, cluster_counts: Tensor) -> Tensor:
+    """(B, T, D) and each video's k, (B,), to cluster numbers (B, T). Centres start evenly spaced in time."""
+    units = functional.normalize(features, dim=-1)
+    clusters = torch.arange(int(cluster_counts.max()), device=features.device)
+    exists = clusters < cluster_counts[:, None]
+    lengths = mask.sum(dim=1, keepdim=True)
+    first_steps = ((2 * clusters + 1) * lengths // (2 * cluster_counts[:, None])).minimum(lengths - 1)
+    centres = units.take_along_dim(first_steps[..., None], dim=1)
+    for _ in range(_ITERATIONS):
+        assigned = cosines(units, centres).masked_fill(~exists[:, None], -torch.inf).argmax(dim=2)
+        members = (assigned[:, None] == clusters[:, None]) & mask[:, None]
+        centres = torch.where(members.any(dim=2, keepdim=True), members.to(units.dtype) @ units, centres)
+    return assigned

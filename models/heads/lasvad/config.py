@@ -1,0 +1,45 @@
+"""LAS-VAD's settings. docs/method.md says where and why the defaults depart from the paper."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
+
+
+class LasVadConfig(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    width: int = Field(128, ge=4, le=4096)
+    layers: int = Field(1, ge=1, le=24)
+    attention_heads: int = Field(1, ge=1)
+    window_steps: int = Field(8, ge=2, le=256, multiple_of=2)
+    input_dropout: float = Field(0.0, ge=0, lt=1)
+    graph_temperature: PositiveFloat = 1.0
+
+    attributes: bool = True
+    text_prior: bool = True
+    """On CLIP features, every classifier learns a correction to the text logits, not logits from nothing."""
+    text_temperature: PositiveFloat | None = None
+    """Unset: CLIP's own 0.01 on CLIP features, 0.07 on others."""
+    normal_bag: Literal["hardest", "easiest"] = "hardest"
+    """Which K steps of a normal video Eq. 3 and 5 constrain. As printed, they take the easiest."""
+    consistency_weight: NonNegativeFloat = 0.3  # lambda
+
+    iam: bool = True
+    prototype_threshold: float = Field(0.5, ge=0, le=1)  # alpha
+    prototype_momentum: float = Field(0.1, ge=0, le=1)  # beta
+    negatives: int = Field(5, ge=1)  # M
+    contrast_temperature: PositiveFloat = 0.1
+    contrast_weight: NonNegativeFloat = 0.1
+
+    acc: Literal["components", "kmeans", "off"] = "components"
+    acc_centred: bool = True
+    """Subtract each video's mean before Eq. 12."""
+    acc_threshold: float = Field(0.6, ge=-1, le=2)  # tau
+    rectification: NonNegativeFloat = 0.5  # eta
+    pseudo_label_weight: NonNegativeFloat = 1.0
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.attention_heads:
+            raise ValueError(f"width {self.width} must be a multiple of attention_heads")
+        return self

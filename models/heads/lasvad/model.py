@@ -1,0 +1,106 @@
+"""The LAS-VAD head."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ..base import Head, Scores, cosines
+from . import losses
+from .components import group_members, pseudo_labels
+from .config import LasVadConfig
+from .intention import Intention
+from .temporal import SimilarityGraph, WindowTransformer, zeroed_linear
+
+
+@dataclass(frozen=True)
+class LasVadScores(Scores):
+    """`classes` is p_f."""
+
+    features: Tensor  # X_f, (B, T, D)
+    binary: Tensor  # q_b, (B, T, 2)
+    category: Tensor  # q_m, (B, T, C + 1)
+    text: Tensor  # q_l, (B, T, C + 1)
+    intention: tuple[Tensor, Tensor] | None  # X_int, (B, T, D), and q_a, (B, T, C + 1)
+
+
+class LasVad(Head):
+    """On CLIP features, the untrained head gives exactly the score of the class descriptions alone."""
+
+    texts: Tensor
+
+    def __init__(self, config: LasVadConfig, dim: int, texts: Tensor, aligned: bool) -> None:
+        """`texts` is (C + 1, 2, text dim): each class's name feature and attribute feature.
+
+        `aligned` says that the video features live in the same space as those.
+        """
+        super().__init__(dim)
+        self.config = config
+        self.aligned = aligned
+        self.temperature = config.text_temperature or (0.01 if aligned else 0.07)
+        self.register_buffer("texts", texts.clone())
+        class_count, _, text_dim = texts.shape
+        inner = dim if aligned else config.width
+        self.dropout = nn.Dropout(config.input_dropout)
+        self.embed = nn.Identity() if aligned else nn.Linear(dim, inner)
+        self.local = WindowTransformer(
+            inner, config.width, config.layers, config.attention_heads, config.window_steps
+        )
+        self.graph = SimilarityGraph(inner, config.graph_temperature)
+        self.text_projection = (zeroed_linear if aligned else nn.Linear)(2 * text_dim, inner, bias=False)
+        self.binary = zeroed_linear(inner, 1)
+        self.category = zeroed_linear(inner, class_count)
+        self.intention = Intention(inner, config.width, class_count) if config.iam else None
+
+    def text_features(self) -> Tensor:
+        """X_text, (C + 1, D). Without attributes, the name stands in both halves."""
+        names, attributes = self.texts[:, 0], self.texts[:, int(self.config.attributes)]
+        projected = self.text_projection(torch.cat([names, attributes], dim=1))
+        # Learned as an offset, so that weight decay pulls towards CLIP's own text feature, not towards zero.
+        return projected + attributes if self.aligned else projected
+
+    def forward(self, features: Tensor, mask: Tensor) -> LasVadScores:
+        steps = self.embed(self.dropout(self.standardiser(features, mask)))
+        steps = self.graph(self.local(steps, mask), mask)
+        in_text_space = self.standardiser.undo(steps) if self.aligned else steps
+        text_logits = cosines(in_text_space, self.text_features()) / self.temperature
+
+        prior = text_logits if self.aligned and self.config.text_prior else torch.zeros_like(text_logits)
+        prior_odds = prior[..., 1:].logsumexp(dim=-1) - prior[..., 0]
+        odds = self.binary(steps)[..., 0] + prior_odds
+        binary = torch.stack([-odds, odds], dim=-1).sigmoid()
+        category = (self.category(steps) + prior).softmax(dim=-1)
+        text = text_logits.softmax(dim=-1)
+        intention = None if self.intention is None else self.intention(steps, mask, prior)
+        classes = (category + text) / 2 if intention is None else (category + text + intention[1]) / 3
+        # Summing the anomaly classes keeps the small scores that 1 - p_f[0] would round to zero.
+        anomaly = ((classes[..., 1:].sum(dim=-1) + binary[..., 1]) / 2).clamp_max(1)
+        return LasVadScores(anomaly, classes, steps, binary, category, text, intention)
+
+    def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Eq. 9 with the contrast of Eq. 11 added, and the momentum update of the prototypes."""
+        config = self.config
+        scores = self(features, mask)
+        hardest = config.normal_bag == "hardest"
+        binary_labels = torch.stack([labels[:, 0], 1 - labels[:, 0]], dim=1)
+        logged = {
+            "binary": losses.bag_loss(scores.binary, mask, binary_labels, hardest),
+            "category": losses.bag_loss(scores.classes, mask, labels, hardest),
+            "consistency": losses.consistency_loss(scores.classes, scores.binary, mask),
+        }
+        loss = logged["binary"] + logged["category"] + config.consistency_weight * logged["consistency"]
+        if config.acc != "off":
+            targets, groups = pseudo_labels(scores.features, scores.text, scores.classes, mask, config)
+            logged["pseudo_label"] = losses.pseudo_label_loss(scores.category, targets, mask)
+            logged["components_per_video"] = group_members(groups, mask).any(dim=2).sum() / len(mask)
+            loss = loss + config.pseudo_label_weight * logged["pseudo_label"]
+        if self.intention is not None:
+            intents, intent_scores = scores.intention
+            logged["contrast"] = losses.contrast_loss(
+                intents, intent_scores.argmax(dim=-1), mask, config.negatives, config.contrast_temperature
+            )
+            loss = loss + config.contrast_weight * logged["contrast"]
+            self.intention.update_prototypes(
+                intents, intent_scores, mask, config.prototype_threshold, config.prototype_momentum
+            )
+        return {"loss": loss, **logged}

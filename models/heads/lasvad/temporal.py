@@ -1,0 +1,61 @@
+"""Local and global temporal context (section 3.1). Both modules start as the identity."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..base import cosines
+
+
+def zeroed_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class WindowTransformer(nn.Module):
+    """Each window is encoded alone. Windows overlap by half, and a step gets the mean of its two."""
+
+    def __init__(self, dim: int, width: int, layers: int, attention_heads: int, window_steps: int) -> None:
+        super().__init__()
+        self.window_steps = window_steps
+        self.narrow = nn.Linear(dim, width)
+        self.positions = nn.Parameter(0.02 * torch.randn(window_steps, width))
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(
+                width, attention_heads, 4 * width, 0.0, "gelu", batch_first=True, norm_first=True
+            )
+            for _ in range(layers)
+        )
+        self.widen = zeroed_linear(width, dim)
+
+    def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
+        """(B, T, D) to X_h, (B, T, D)."""
+        batch, length, _ = steps.shape
+        hop = self.window_steps // 2
+        # Half a window before the start puts every step in exactly two windows, however long the padding.
+        margins = (hop, hop + -length % hop)
+        windows = functional.pad(self.narrow(steps), (0, 0, *margins)).unfold(1, self.window_steps, hop).mT
+        visible = functional.pad(mask, margins).unfold(1, self.window_steps, hop)
+        occupied = visible.any(dim=2).nonzero(as_tuple=True)  # windows of pure padding cost nothing
+        hidden, absent = windows[occupied] + self.positions, ~visible[occupied]
+        for layer in self.layers:
+            hidden = layer(hidden, src_key_padding_mask=absent)
+        encoded = hidden.new_zeros(windows.shape).index_put(occupied, hidden)
+        mean = (encoded[:, :-1, hop:] + encoded[:, 1:, :hop]) / 2
+        return steps + self.widen(mean.reshape(batch, -1, mean.shape[-1])[:, :length])
+
+
+class SimilarityGraph(nn.Module):
+    """Eq. 1, with a residual path: without one, every step of a video gets nearly the same feature."""
+
+    def __init__(self, dim: int, temperature: float) -> None:
+        super().__init__()
+        self.temperature = temperature
+        self.weight = zeroed_linear(dim, dim, bias=False)
+
+    def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
+        """X_h to X_f, both (B, T, D)."""
+        adjacency = (cosines(steps, steps) / self.temperature).masked_fill(~mask[:, None], -torch.inf)
+        return steps + functional.gelu(self.weight(adjacency.softmax(dim=2) @ steps))

@@ -1,0 +1,48 @@
+"""The baseline: Sultani, Chen and Shah's multiple-instance ranking network (CVPR 2018)."""
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
+from torch import Tensor, nn
+
+from .base import Head, Scores
+
+
+class MilConfig(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    dropout: float = Field(0.6, ge=0, lt=1)
+    smoothness_weight: NonNegativeFloat = 8e-5
+    sparsity_weight: NonNegativeFloat = 8e-5
+
+
+class Mil(Head):
+    def __init__(self, config: MilConfig, dim: int) -> None:
+        super().__init__(dim)
+        self.config = config
+        self.layers = nn.Sequential(
+            nn.Linear(dim, 512),
+            nn.ReLU(),
+            nn.Dropout(config.dropout),
+            nn.Linear(512, 32),
+            nn.Dropout(config.dropout),
+            nn.Linear(32, 1),
+        )
+
+    def forward(self, features: Tensor, mask: Tensor) -> Scores:
+        return Scores(self.layers(self.standardiser(features, mask))[..., 0].sigmoid(), None)
+
+    def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        return ranking_loss(self(features, mask).anomaly, mask, labels[:, 0] == 0, self.config)
+
+
+def ranking_loss(scores: Tensor, mask: Tensor, anomalous: Tensor, config: MilConfig) -> dict[str, Tensor]:
+    """Each anomalous video's peak should top each normal video's by 1. `anomalous` is (B,) bool."""
+    scores = scores.where(mask, 0)
+    peaks = scores.amax(dim=1)
+    pairs = anomalous[:, None] & ~anomalous
+    ranking = (torch.relu(1 - peaks[:, None] + peaks) * pairs).sum() / pairs.sum().clamp_min(1)
+    share = anomalous / anomalous.sum().clamp_min(1)
+    smoothness = ((scores.diff(dim=1).square() * mask[:, 1:]).sum(dim=1) * share).sum()
+    sparsity = (scores.sum(dim=1) * share).sum()
+    loss = ranking + config.smoothness_weight * smoothness + config.sparsity_weight * sparsity
+    return {"loss": loss, "ranking": ranking, "smoothness": smoothness, "sparsity": sparsity}

@@ -1,0 +1,12 @@
+from .config import TrainConfig as TrainConfig
+from .demo_job import demo as demo
+from .detection import Detections as Detections
+from .detection import detect as detect
+from .detector import Detection as Detection
+from .detector import Detector as Detector
+from .evaluation.job import evaluate as evaluate
+from .evaluation.report import Evaluation as Evaluation
+from .events import Event as Event
+from .inspection import inspect as inspect
+from .training.job import Training as Training
+from .training.job import train as train

@@ -1,0 +1,188 @@
+"""The command line. Each command calls one Python function, imported late so that `--help` is instant."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from .. import data, extract, pipeline
+from ..data.errors import InputError
+from . import summaries
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _options(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _output(metavar: str, meaning: str, default: str | None = None) -> Decorator:
+    settings: dict[str, Any] = {"default": default, "show_default": True} if default else {"required": True}
+    return click.option("-o", "--output", metavar=metavar, help=meaning, **settings)
+
+
+_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
+_reporting = _options(
+    _json, click.option("--progress/--no-progress", default=True, help="Show progress bars.")
+)
+_network = _options(
+    click.option("--weights", metavar="FILE", help="Encoder checkpoint, instead of the published one."),
+    click.option("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N."),
+)
+_hardware = _options(
+    _network, click.option("--decoder", default="auto", metavar="D", help="auto (default), pyav or nvdec.")
+)
+_recipe = _options(
+    click.option("--recipe", metavar="NAME", help="clip (default), or a recipe file."),
+    click.option("--crops", type=int, metavar="N", help="Crops per frame: 1 (default), 3, 5 or 10."),
+)
+_store = click.option("--store", metavar="STORE", help="Use these features, and add any that are missing.")
+_scorer = _options(
+    click.option("--model", metavar="RUN", help="A trained run. Without one, descriptions alone score."),
+    click.option(
+        "--classes", metavar="NAMES|FILE", help="Without a model: fire,fall or a file of descriptions."
+    ),
+    _store,
+)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Options that were left out take the Python function's defaults."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _finish(text: str, content: Any, as_json: bool, failed: Mapping[str, str] | None = None) -> None:
+    click.echo(json.dumps(content) if as_json else text.encode(errors="backslashreplace").decode())
+    for reason in (failed or {}).values():
+        click.echo(f"failed: {reason}", err=True)
+    sys.exit(1 if failed else 0)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="lasvad")
+def lasvad() -> None:
+    """Video anomaly detection, learnt from one label per video.
+
+    A DATASET is a video, a folder of videos whose subfolders are classes, or a CSV manifest.
+    """
+
+
+@lasvad.command("demo")
+@_options(_output("DIR", "Where everything goes.", "lasvad-demo"), _network, _reporting)
+def demo_command(as_json: bool, **options: Any) -> None:
+    """Draw a small video set and take it through every stage."""
+    result = pipeline.demo(**_given(options))
+    _finish(summaries.demo(result), result.to_json(), as_json)
+
+
+@lasvad.command("extract")
+@click.argument("dataset")
+@_options(_output("STORE", "The feature store to create or update."), _recipe, _hardware, _reporting)
+def extract_command(as_json: bool, **options: Any) -> None:
+    """Turn videos into features. Running again does only what is missing or changed."""
+    result = extract.extract(**_given(options))
+    _finish(summaries.extraction(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("train")
+@click.argument("dataset")
+@_options(_output("RUN", "The run folder to create or resume."), _store, _recipe)
+@click.option("--head", metavar="NAME", help="lasvad (default) or mil.")
+@click.option("--epochs", type=int, metavar="N", help="By default, as many as suit the dataset.")
+@click.option("--seed", type=int, metavar="N", help="0 by default.")
+@click.option(
+    "--preset", metavar="NAME", help="The paper's settings: ucf-crime, xd-violence or shanghaitech."
+)
+@click.option("--config", metavar="FILE", help="Settings, in YAML or JSON.")
+@click.option("--descriptions", metavar="FILE", help="Your own descriptions of the classes, in YAML or JSON.")
+@click.option(
+    "--cache-gb", type=float, metavar="GB", help="Features kept in memory (default 2); the rest stream."
+)
+@_options(_hardware, _reporting)
+def train_command(as_json: bool, **options: Any) -> None:
+    """Train a detector. The same command again resumes it."""
+    result = pipeline.train(**_given(options))
+    _finish(summaries.training(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("evaluate")
+@click.argument("dataset")
+@_options(_output("DIR", "For the figures and any new features.", "lasvad-evaluation"), _scorer)
+@click.option("--scores", metavar="NPZ", help="Another method's per-frame scores, keyed by video id.")
+@click.option("--split", metavar="NAME", help="test (default), val, train or all.")
+@click.option(
+    "--protocol", metavar="NAME", help="lasvad (default), or vadclip or rtfm to match their tables."
+)
+@click.option("--resamples", type=int, metavar="N", help="Bootstrap resamples (default 1000); 0 for none.")
+@_options(_hardware, _reporting)
+def evaluate_command(as_json: bool, **options: Any) -> None:
+    """Measure a detector against a dataset's labels."""
+    result = pipeline.evaluate(**_given(options))
+    _finish(summaries.evaluation(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("detect")
+@click.argument("videos", nargs=-1, required=True, metavar="VIDEO_OR_FOLDER...")
+@_options(_output("DIR", "For events, scores and features.", "lasvad-detections"), _scorer)
+@click.option("--threshold", type=float, metavar="SCORE", help="Report events that pass this score, 0 to 1.")
+@_options(_hardware, _reporting)
+def detect_command(as_json: bool, **options: Any) -> None:
+    """Find timed, named events in videos."""
+    result = pipeline.detect(**_given(options))
+    _finish(summaries.detections(result, options["output"]), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("export")
+@click.argument("store")
+@_output("DIR", "Where the files go.")
+@click.option("--layout", metavar="NAME", help="npy (default): <id>.npy, shaped (snippets, crops, dim).")
+@click.option("--overwrite", is_flag=True, help="Replace files that hold something else.")
+@_reporting
+def export_command(as_json: bool, **options: Any) -> None:
+    """Write a store's features as plain files."""
+    paths = data.export(**_given(options))
+    _finish(f"{options['output']}: {len(paths)} files", {"files": list(map(str, paths))}, as_json)
+
+
+@lasvad.command("inspect")
+@click.argument("path", metavar="STORE_OR_RUN")
+@_json
+def inspect_command(path: str, as_json: bool) -> None:
+    """Describe a store or a run."""
+    summary = pipeline.inspect(path)
+    _finish(summaries.fields(summary), summary, as_json)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit status: 0 done; 1 done, but some videos failed; 2 bad call or bad input; 130 interrupted."""
+    log = logging.getLogger("lasvad")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop saves work as Ctrl-C does
+    try:
+        sys.exit(lasvad.main(arguments, "lasvad", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        message, status = error.format_message(), 2
+    except click.ClickException as error:
+        message, status = f"error: {error.format_message()} See `lasvad --help`.", 2
+    except InputError as error:
+        message, status = f"error: {' '.join(str(error).splitlines())}", 2
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        message, status = (
+            f"error: {place}{error.strerror or error}; check the path, its permissions and free space",
+            2,
+        )
+    except click.Abort:
+        message, status = "interrupted; the same command continues from here", 130
+    click.echo(message, err=True)
+    sys.exit(status)

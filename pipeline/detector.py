@@ -1,0 +1,133 @@
+"""A detector that is loaded once and called on many videos."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..data.classes import describe, read_descriptions, shipped_classes
+from ..data.dataset import read_dataset
+from ..data.errors import InputError
+from ..data.files import PathLike
+from ..data.shard import VideoFeatures
+from ..data.store import Store
+from ..extract.decoding import Failure
+from ..extract.recipe import Recipe
+from ..extract.runner import Progress, encode_videos
+from .config import TrainConfig
+from .events import UNNAMED, Event, find_events, top_mean
+from .features import FeatureSource
+from .run import RunRecord, build_head, load_head
+from .scoring import VideoScores, score_videos
+
+ClassesLike = PathLike | Sequence[str]
+UNTRAINED_THRESHOLD = 0.9
+"""No validation videos calibrate an untrained detector, and CLIP's scores run high."""
+
+
+@dataclass(frozen=True, eq=False)
+class Detection(VideoScores):
+    events: list[Event]
+
+    @property
+    def score(self) -> float:
+        """The video's own score: the mean of its highest sixteenth of snippets."""
+        return float(top_mean(self.scores))
+
+
+class Detector:
+    """A trained run, or, without `model`, class descriptions alone, which is weaker.
+
+    `classes` is a list of names, the same joined by commas, or a YAML file of descriptions.
+    Descriptions score features of the `clip` recipe, or of the recipe of `store`.
+    `threshold` replaces the anomaly score above which an event is reported.
+    """
+
+    def __init__(
+        self,
+        model: PathLike | None = None,
+        *,
+        classes: ClassesLike | None = None,
+        store: PathLike | None = None,
+        threshold: float | None = None,
+        weights: PathLike | None = None,
+        device: str = "auto",
+    ) -> None:
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"the threshold is {threshold}; use a score from 0 to 1")
+        self.record: RunRecord | None = None
+        if model is None:
+            descriptions = _describe(classes)
+            if store is None:
+                self.source = FeatureSource.of_recipe(Recipe(), weights, device)
+            else:
+                self.source = FeatureSource.of_store(Store(store), weights, device)
+            if not self.source.aligned:
+                raise InputError(
+                    f"{store}: descriptions can score only CLIP features; pass a trained --model"
+                )
+            self.config, own_threshold = TrainConfig(), UNTRAINED_THRESHOLD
+            texts = self.source.class_texts(descriptions)
+            head = build_head(self.config, texts.shape[-1], texts, aligned=True)
+        else:
+            if classes is not None:
+                raise InputError(f"{model}: a run has its own classes; give --model or --classes, not both")
+            record = self.record = RunRecord.read(Path(model))
+            if record.outcome is None:
+                raise InputError(
+                    f"{model}: training has not finished; run the same `train` command to resume"
+                )
+            self.source = FeatureSource(record.recipe, weights, device, model)
+            descriptions, self.config, own_threshold = record.classes, record.config, record.outcome.threshold
+            head = load_head(Path(model), record)
+        self._head = head.to(self.source.device)
+        self.classes = list(descriptions)
+        """The columns of `class_scores`, `normal` first."""
+        self.threshold = own_threshold if threshold is None else threshold
+
+    def __call__(self, video: PathLike) -> Detection:
+        """Detect in one video. Nothing is written to the disk."""
+        videos = read_dataset(video)
+        if len(videos) > 1:
+            raise InputError(
+                f"{video}: holds {len(videos)} videos; call the detector on each, or use `detect`"
+            )
+        (result,) = (r for r in encode_videos(videos, self.source.extractor()) if not isinstance(r, Progress))
+        if isinstance(result, Failure):
+            raise InputError(f"{video}: {result.reason}")
+        return next(self.detect([result]))
+
+    def score(self, videos: Iterable[VideoFeatures]) -> Iterator[VideoScores]:
+        """Scores for features of this detector's recipe."""
+        return score_videos(self._head, videos, self.config.max_steps)
+
+    def detect(self, videos: Iterable[VideoFeatures]) -> Iterator[Detection]:
+        """Scores and events for features of this detector's recipe."""
+        for video in self.score(videos):
+            names = [UNNAMED] if video.class_scores is None and len(self.classes) > 2 else self.classes[1:]
+            events = find_events(
+                video.scores,
+                video.anomaly_class_scores,
+                names,
+                video.timeline,
+                self.config.events,
+                self.threshold,
+            )
+            yield Detection(video.id, video.timeline, video.scores, video.class_scores, events)
+
+
+def _describe(classes: ClassesLike | None) -> dict[str, list[str]]:
+    if classes is None:
+        return describe(shipped_classes())
+    own = None
+    if not isinstance(classes, str | os.PathLike):
+        names = list(classes)
+    elif Path(classes).is_file() or Path(classes).suffix.lower() in (".yaml", ".yml", ".json", ".txt"):
+        own = read_descriptions(Path(classes))
+        names = list(own)
+    else:
+        names = str(classes).split(",")
+    descriptions = describe([name.strip() for name in names if name.strip()], own)
+    if len(descriptions) < 2:
+        raise InputError(f"'{classes}' names no anomaly class; give names such as fire,fall")
+    return descriptions

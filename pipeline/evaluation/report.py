@@ -1,0 +1,52 @@
+"""The result of an evaluation."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+Figure = float | None
+"""A fraction from 0 to 1; None where the labels or the scorer cannot support it."""
+
+
+@dataclass(frozen=True)
+class ClassFigures:
+    """A class's videos, taken together with the normal ones."""
+
+    videos: int
+    auc: Figure
+    ap: Figure
+    within_video_auc: Figure
+    video_auc: Figure
+    event_ap: Figure
+
+
+@dataclass
+class Evaluation:
+    """docs/evaluate.md defines each figure."""
+
+    auc: Figure
+    ap: Figure
+    anomalous_auc: Figure
+    within_video_auc: Figure
+    video_auc: Figure
+    false_alarm_rate: Figure
+    map: dict[str, float] | None
+    """By IoU, "0.1" to "0.5", and their mean as "avg"."""
+    unnamed_map: dict[str, float] | None
+    """The same with classes ignored."""
+    intervals: dict[str, tuple[float, float]]
+    """95% bootstrap intervals over videos, by the name of the figure."""
+    per_class: dict[str, ClassFigures]
+    protocol: str
+    videos: int
+    frames: int
+    positive_frames: int
+    clipped: list[str]
+    """Videos with an event that ends past their last frame."""
+    unannotated: list[str]
+    """Anomalous videos without events, which count only towards `video_auc`."""
+    shared_with_training: dict[str, str] = field(default_factory=dict)
+    """Evaluated videos that the model has seen, and under which id."""
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)

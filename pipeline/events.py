@@ -1,0 +1,152 @@
+"""From per-snippet scores to timed, named events (section 3.4 of the LAS-VAD paper)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..data.timeline import Timeline
+from ..models.heads.base import TOP_FRACTION
+
+UNNAMED = "anomaly"
+"""The class of an event from a scorer that does not name anomalies."""
+
+
+class EventConfig(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    video_threshold: float = Field(0.1, ge=0, le=1)  # theta_v
+    snippet_threshold: float = Field(0.2, ge=0, lt=1)  # theta_s
+    threshold_step: float = Field(0.1, ge=0.01)
+    """Thresholds rise from `snippet_threshold` by this much; one alone would leave NMS nothing to do."""
+    outer_fraction: float = Field(0.25, gt=0)
+    nms_iou: float = Field(0.0, ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class Event:
+    """Ends are excluded."""
+
+    label: str
+    start_seconds: float
+    end_seconds: float
+    start_frame: int
+    end_frame: int
+    confidence: float
+    """The class's mean score inside the event, minus that just outside it."""
+    peak_score: float
+    """The highest anomaly score inside the event."""
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals:
+    """Candidate events of one video, as snippet ranges."""
+
+    classes: np.ndarray  # (proposals,) columns of the scores they came from
+    ranges: np.ndarray  # (proposals, 2), end excluded
+    confidences: np.ndarray  # (proposals,)
+
+
+def top_mean(values: np.ndarray) -> np.ndarray:
+    """(snippets, ...) to (...): the mean of the highest sixteenth, which is a video's score."""
+    count = max(len(values) // TOP_FRACTION, 1)
+    return np.partition(values, -count, axis=0)[-count:].mean(axis=0, dtype=np.float64)
+
+
+def runs(flags: np.ndarray) -> np.ndarray:
+    """(N,) bool to (runs, 2): the start and excluded end of each run of True."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
+
+
+def overlaps(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Intersection over union of half-open ranges: (M, 2) and (N, 2) to (M, N)."""
+    shared = (np.minimum(left[:, None, 1], right[:, 1]) - np.maximum(left[:, None, 0], right[:, 0])).clip(0)
+    return shared / (np.diff(left) + np.diff(right).T - shared)
+
+
+def outer_inner(scores: np.ndarray, ranges: np.ndarray, outer_fraction: float) -> np.ndarray:
+    """AutoLoc's contrast: the mean of `scores` inside each range, minus the mean in a margin on both sides."""
+    sums = np.concatenate([[0], np.cumsum(scores, dtype=np.float64)])
+    starts, ends = ranges.T
+    margins = np.ceil((ends - starts) * outer_fraction).astype(int)
+    before, after = np.maximum(starts - margins, 0), np.minimum(ends + margins, len(scores))
+    inner = sums[ends] - sums[starts]
+    outer = sums[after] - sums[before] - inner
+    return inner / (ends - starts) - outer / np.maximum(after - before - (ends - starts), 1)
+
+
+def suppress(ranges: np.ndarray, confidences: np.ndarray, max_iou: float) -> np.ndarray:
+    """Non-maximum suppression: positions of the ranges kept. `ranges` is sorted by start."""
+    # Only ranges in one overlapping cluster compete, which keeps a long video's cost linear.
+    breaks = np.flatnonzero(ranges[1:, 0] >= np.maximum.accumulate(ranges[:-1, 1])) + 1
+    kept = []
+    for cluster in np.split(np.arange(len(ranges)), breaks):
+        left = cluster[np.argsort(-confidences[cluster], kind="stable")]
+        while len(left):
+            kept.append(left[0])
+            left = left[1:][overlaps(ranges[left[:1]], ranges[left[1:]])[0] <= max_iou]
+    return np.array(kept, int)
+
+
+def propose(scores: np.ndarray, config: EventConfig) -> Proposals:
+    """`scores` is (snippets, classes), anomaly classes only."""
+    classes, ranges, confidences = [np.empty(0, int)], [np.empty((0, 2), int)], [np.empty(0)]
+    thresholds = np.arange(config.snippet_threshold, 1, config.threshold_step)
+    for column in np.flatnonzero(top_mean(scores) > config.video_threshold):
+        curve = scores[:, column]
+        found = np.unique(np.concatenate([runs(curve > threshold) for threshold in thresholds]), axis=0)
+        contrast = outer_inner(curve, found, config.outer_fraction)
+        kept = suppress(found, contrast, config.nms_iou)
+        classes.append(np.full(len(kept), column))
+        ranges.append(found[kept])
+        confidences.append(contrast[kept])
+    return Proposals(*map(np.concatenate, (classes, ranges, confidences)))
+
+
+def find_events(
+    anomaly: np.ndarray,
+    class_scores: np.ndarray,
+    class_names: list[str],
+    timeline: Timeline,
+    config: EventConfig,
+    threshold: float,
+) -> list[Event]:
+    """The proposals in which the anomaly score, (snippets,), passes `threshold`, in order of time.
+
+    `class_scores` is (snippets, classes), anomaly classes only. A stretch above the threshold that no class
+    claims, because the score is spread over several, becomes an event of its likeliest class.
+    """
+    proposals = propose(class_scores, config)
+    found = [
+        (column, start, end, confidence)
+        for column, (start, end), confidence in zip(
+            proposals.classes, proposals.ranges, proposals.confidences, strict=True
+        )
+        if anomaly[start:end].max() > threshold
+    ]
+    claimed = np.zeros(len(anomaly), bool)
+    for _, start, end, _ in found:
+        claimed[start:end] = True
+    alarms = runs(anomaly > threshold)
+    columns = np.array([class_scores[start:end].sum(axis=0).argmax() for start, end in alarms], int)
+    for column in np.unique(columns):
+        own = alarms[columns == column]
+        contrast = outer_inner(class_scores[:, column], own, config.outer_fraction)
+        found += [
+            (column, start, end, confidence)
+            for (start, end), confidence in zip(own, contrast, strict=True)
+            if not claimed[start:end].any()
+        ]
+    events = [
+        Event(
+            label=class_names[column],
+            start_seconds=float(timeline.seconds[start, 0]),
+            end_seconds=float(timeline.seconds[end - 1, 1]),
+            start_frame=int(timeline.frames[start, 0]),
+            end_frame=int(timeline.frames[end - 1, 1]),
+            confidence=float(confidence),
+            peak_score=float(anomaly[start:end].max()),
+        )
+        for column, start, end, confidence in found
+    ]
+    return sorted(events, key=lambda event: (event.start_frame, -event.confidence))

@@ -1,0 +1,98 @@
+"""Getting a dataset's features, whether they were extracted here or imported."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..data.classes import Descriptions, name_prompts
+from ..data.errors import InputError
+from ..data.files import PathLike
+from ..data.settings import validated
+from ..data.store import Store
+from ..data.video import Video
+from ..extract.encoder import Encoder
+from ..extract.job import Extraction, update_store
+from ..extract.recipe import Recipe
+
+CACHE_FOLDER = "features"
+"""Without a store, features are kept in this subfolder of the output."""
+
+
+class FeatureSource:
+    """A recipe, and the means to extract by it unless its features were imported."""
+
+    def __init__(self, recipe: dict[str, Any], weights: PathLike | None, device: str, origin: object) -> None:
+        """`origin` is where the recipe comes from, for messages."""
+        self.recipe = recipe
+        self._origin = origin
+        self._imported = "imported" in recipe
+        # Imported features come with no network, so their class texts go through the default CLIP.
+        self.encoder = Encoder(
+            Recipe() if self._imported else validated(Recipe, recipe, origin), weights, device
+        )
+        if not self._imported and self.encoder.recipe.to_json() != recipe:
+            raise InputError(
+                f"{weights}: not the weights behind {origin} (SHA-256 {recipe['weights_sha256']}); pass those"
+            )
+
+    @classmethod
+    def of_recipe(cls, recipe: Recipe, weights: PathLike | None, device: str) -> "FeatureSource":
+        """For new features, whose identity is that of `weights` if given."""
+        return cls(Encoder(recipe, weights, device).recipe.to_json(), weights, device, "the recipe")
+
+    @classmethod
+    def of_store(cls, store: Store, weights: PathLike | None, device: str) -> "FeatureSource":
+        if store.recipe is None:
+            raise InputError(f"{store.path}: every shard is damaged; run `lasvad extract` again")
+        return cls(store.recipe, weights, device, store.path)
+
+    @property
+    def device(self) -> torch.device:
+        return self.encoder.device
+
+    @property
+    def aligned(self) -> bool:
+        """Whether the features share a space with `class_texts`."""
+        return self.recipe["encoder"] == self.encoder.recipe.encoder
+
+    def extractor(self) -> Encoder:
+        if self._imported:
+            raise InputError(
+                f"{self._origin}: its features were imported, so raw video cannot be turned into their like; "
+                "import these videos' features and pass --store"
+            )
+        return self.encoder
+
+    def fill(self, store: Store, videos: Sequence[Video], decoder: str, progress: bool) -> Extraction:
+        """Bring `store` up to date. Only videos outside the result's `failed` may be read from it."""
+        store.require_recipe(self.recipe)
+        if not (self._imported and store):
+            return update_store(store, videos, self.extractor(), decoder, progress)
+        return Extraction(
+            store,
+            reused=[video.id for video in videos if video.id in store],
+            failed={
+                video.id: f"{video.id}: not in {store.path}; import its features"
+                for video in videos
+                if video.id not in store
+            },
+        )
+
+    def class_texts(self, descriptions: Descriptions) -> Tensor:
+        """(classes, 2, text dim): each class's name feature X_lang and attribute feature X_aux."""
+        groups = [texts for name, own in descriptions.items() for texts in (name_prompts(name), own)]
+        embeddings = self.encoder.embed_texts([text for group in groups for text in group])
+        means = [part.mean(dim=0) for part in embeddings.split([len(group) for group in groups])]
+        return functional.normalize(torch.stack(means), dim=1).unflatten(0, (-1, 2))
+
+
+def readable(videos: Sequence[Video], extraction: Extraction) -> list[Video]:
+    """The videos that have features; at least one."""
+    usable = [video for video in videos if video.id not in extraction.failed]
+    if not usable:
+        others = f" (and {len(videos) - 1} more fail)" if len(videos) > 1 else ""
+        raise InputError(f"{next(iter(extraction.failed.values()))}{others}")
+    return usable

@@ -1,0 +1,89 @@
+"""A run folder: a trained detector, with everything needed to use it elsewhere. See docs/store.md."""
+
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from ..data.classes import Descriptions
+from ..data.errors import InputError
+from ..data.files import write_bytes
+from ..data.settings import read_mapping, validated
+from ..models.checkpoints import WeightsError, load_strictly, read_tensors
+from ..models.heads.base import Head
+from ..models.heads.lasvad.model import LasVad
+from ..models.heads.mil import Mil
+from .config import TrainConfig
+from .members import Member
+
+FORMAT_VERSION = 1
+RECORD_FILE = "run.json"
+WEIGHTS_FILE = "weights.safetensors"
+METRICS_FILE = "metrics.jsonl"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+
+
+class Outcome(BaseModel):
+    epoch: int
+    """The epoch whose weights were kept; 0 is the untrained head."""
+    validation: dict[str, float | None]
+    untrained_validation: dict[str, float | None]
+    threshold: float
+    """The anomaly score above which an event is reported."""
+
+
+class RunRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    config: TrainConfig
+    recipe: dict[str, Any]
+    dim: int
+    aligned: bool
+    classes: Descriptions
+    outcome: Outcome | None = None
+    """None until training has finished."""
+    train: dict[str, Member]
+    val: dict[str, Member]
+
+    @classmethod
+    def read(cls, run: Path) -> "RunRecord":
+        path = run / RECORD_FILE
+        if not path.is_file():
+            raise InputError(
+                f"{run}: no run here ({RECORD_FILE} is missing); give the folder that `train` wrote"
+            )
+        values = read_mapping(path)
+        if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
+            raise InputError(f"{path}: run format {version} is newer than this lasvad reads; upgrade lasvad")
+        return validated(cls, values, path)
+
+    def write(self, run: Path) -> None:
+        write_bytes(run / RECORD_FILE, self.model_dump_json(indent=1).encode())
+
+
+def build_head(config: TrainConfig, dim: int, texts: Tensor | None, aligned: bool) -> Head:
+    if config.head == "mil":
+        return Mil(config.mil, dim)
+    if texts is None:
+        raise WeightsError("LAS-VAD needs class texts")
+    return LasVad(config.lasvad, dim, texts, aligned)
+
+
+def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    write_bytes(path, safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()}))
+
+
+def load_head(run: Path, record: RunRecord) -> Head:
+    path = run / WEIGHTS_FILE
+    try:
+        tensors = read_tensors(path)
+        with torch.device("meta"):
+            head = build_head(record.config, record.dim, tensors.get("texts"), record.aligned)
+        load_strictly(head, tensors, path, "this run's head")
+    except (WeightsError, OSError) as error:
+        raise InputError(
+            f"{path}: missing, damaged or of another run; copy the whole run folder again"
+        ) from error
+    return head

@@ -1,0 +1,120 @@
+"""Results as text for a terminal."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..extract.job import Extraction
+    from .demo_job import Demo
+    from .detection import Detections
+    from .evaluation.report import Evaluation
+    from .training.job import Training
+
+_FIGURE_NAMES = {
+    "auc": "frame AUC",
+    "ap": "frame AP",
+    "anomalous_auc": "AUC, anomalous videos",
+    "within_video_auc": "within-video AUC",
+    "video_auc": "video AUC",
+    "false_alarm_rate": "false-alarm rate",
+}
+_MAP_NAMES = {"map": "event mAP", "unnamed_map": "event AP, any class"}
+_VIDEOS_SHOWN = 20
+_EVENTS_SHOWN = 5
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
+
+
+def extraction(result: Extraction) -> str:
+    return (
+        f"{result.store.path}: {len(result.extracted)} extracted, {len(result.reused)} already there, "
+        f"{len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
+    )
+
+
+def training(result: Training) -> str:
+    outcome = result.outcome
+    kept = f"epoch {outcome.epoch}" if outcome.epoch else "the untrained head, which no epoch beat,"
+    lines = [
+        f"{result.run}: trained on {result.train_videos} videos; "
+        f"kept {kept} by {result.val_videos} validation videos"
+    ]
+    lines += [
+        f"  {_FIGURE_NAMES[name]:<24}{_number(value)}  (untrained {_number(outcome.untrained_validation[name])})"
+        for name in ("auc", "within_video_auc", "video_auc")
+        if (value := outcome.validation[name]) is not None
+    ]
+    return "\n".join([*lines, f"  {'alarm threshold':<24}{_number(outcome.threshold)}"])
+
+
+def evaluation(result: Evaluation) -> str:
+    def row(name: str, title: str, value: float) -> str:
+        interval = result.intervals.get(name)
+        return f"  {title:<24}{_number(value)}" + (
+            " ({:.4f} to {:.4f})".format(*interval) if interval else ""
+        )
+
+    lines = [f"{result.videos} videos, {result.frames:,} frames, protocol {result.protocol}"]
+    lines[0] += "; 95% intervals in brackets" if result.intervals else ""
+    lines += [
+        row(name, title, v)
+        for name, title in _FIGURE_NAMES.items()
+        if (v := getattr(result, name)) is not None
+    ]
+    for name, title in _MAP_NAMES.items():
+        if by_iou := getattr(result, name):
+            steps = " ".join(_number(value) for iou, value in by_iou.items() if iou != "avg")
+            lines.append(f"{row(name, title, by_iou['avg'])}  at IoU 0.1 to 0.5: {steps}")
+    if not result.positive_frames:
+        lines.append("  Frame figures need an `events` column.")
+    if len(result.per_class) > 1:
+        headings = ("videos", "AUC", "AP", "within", "video AUC", "event AP")
+        lines.append(f"\n  {'class':<22}" + "".join(f"{heading:>10}" for heading in headings))
+        for name, figures in result.per_class.items():
+            videos, *values = vars(figures).values()
+            lines.append(f"  {name:<22}{videos:>10}" + "".join(f"{_number(value):>10}" for value in values))
+    return "\n".join(lines)
+
+
+def detections(result: Detections, folder: object) -> str:
+    lines = []
+    for video in list(result.videos.values())[:_VIDEOS_SHOWN]:
+        lines.append(f"{video.id}: score {video.score:.2f}" + ("" if video.events else ", no events"))
+        lines += [
+            f"  {_clock(event.start_seconds)}-{_clock(event.end_seconds)}  {event.label}, peak {event.peak_score:.2f}"
+            for event in video.events[:_EVENTS_SHOWN]
+        ]
+        if len(video.events) > _EVENTS_SHOWN:
+            lines.append(f"  and {len(video.events) - _EVENTS_SHOWN} more")
+    count = sum(len(video.events) for video in result.videos.values())
+    return "\n".join([*lines, f"{folder}: {count} events in {len(result.videos)} videos; see events.csv"])
+
+
+def demo(result: Demo) -> str:
+    from .demo_job import CONTENTS
+
+    places = [f"  {result.folder / name}: {meaning}" for name, meaning in CONTENTS.items()]
+    found = detections(result.detections, result.folder / "detections")
+    return "\n\n".join(
+        [training(result.training), evaluation(result.evaluation), found, "\n".join(["Results:", *places])]
+    )
+
+
+def fields(values: dict[str, Any], indent: str = "") -> str:
+    lines = []
+    for name, value in values.items():
+        if isinstance(value, dict) and value:
+            lines.append(f"{indent}{name}:\n{fields(value, indent + '  ')}")
+        elif value is not None and value != {} and value != []:
+            lines.append(
+                f"{indent}{name}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
+            )
+    return "\n".join(lines)

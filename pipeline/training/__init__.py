@@ -1,0 +1,1 @@
+"""Training a head from one label per video."""

@@ -1,0 +1,197 @@
+"""`train`: from labelled videos to a run folder."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from ...data.classes import Descriptions, describe, read_descriptions
+from ...data.dataset import DatasetLike, dataset_name, read_dataset
+from ...data.errors import InputError, some_of
+from ...data.files import PathLike, visible_entries
+from ...data.settings import differences
+from ...data.splits import require_both_kinds, training_split
+from ...data.store import Store
+from ...data.video import NORMAL, Video, class_key
+from ...extract.recipe import RecipeLike, load_recipe
+from ..config import ConfigLike, TrainConfig, load_config
+from ..features import CACHE_FOLDER, FeatureSource, readable
+from ..members import Member, seen_in_training
+from ..run import CHECKPOINT_FILE, RECORD_FILE, WEIGHTS_FILE, Outcome, RunRecord, build_head, save_tensors
+from .samples import Samples, batches_per_epoch
+from .trainer import Trainer, seeded
+from .validation import validate
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_UPDATES = 600
+_DEFAULT_EPOCH_RANGE = (5, 60)
+
+
+@dataclass(frozen=True)
+class Training:
+    run: Path
+    outcome: Outcome
+    train_videos: int
+    val_videos: int
+    failed: dict[str, str]
+    """Videos that could not be read and were left out."""
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"train_videos": self.train_videos, "val_videos": self.val_videos}
+        return {"run": str(self.run), **self.outcome.model_dump(), **counts, "failed": self.failed}
+
+
+def train(
+    dataset: DatasetLike,
+    output: PathLike,
+    *,
+    store: PathLike | None = None,
+    recipe: RecipeLike | None = None,
+    crops: int | None = None,
+    head: str | None = None,
+    epochs: int | None = None,
+    seed: int | None = None,
+    preset: str | None = None,
+    config: ConfigLike | None = None,
+    descriptions: PathLike | None = None,
+    cache_gb: float = 2.0,
+    weights: PathLike | None = None,
+    device: str = "auto",
+    decoder: str = "auto",
+    progress: bool = True,
+) -> Training:
+    """Train a detector into the folder `output`. The same call again resumes an interrupted run.
+
+    Test rows are never read. Without `val` rows, whole groups are held out to select on.
+    Features come from `store`, or are extracted by `recipe` and kept in the run.
+    """
+    run, name = Path(output), dataset_name(dataset)
+    settings = load_config(config, preset, head=head, epochs=epochs, seed=seed)
+    train_videos, val_videos = training_split(
+        read_dataset(dataset), name, settings.val_fraction, settings.seed
+    )
+    classes = _classes(train_videos, descriptions)
+    if store is None:
+        source = FeatureSource.of_recipe(load_recipe(recipe or "clip", crops=crops), weights, device)
+        features = Store(run / CACHE_FOLDER, missing_ok=True)
+    elif recipe is not None or crops is not None:
+        raise InputError(f"{store}: a store has its own recipe; drop --recipe and --crops, or drop --store")
+    else:
+        features = Store(store)
+        source = FeatureSource.of_store(features, weights, device)
+
+    with _claimed(run):
+        extraction = source.fill(features, train_videos + val_videos, decoder, progress)
+        train_videos, val_videos = readable(train_videos, extraction), readable(val_videos, extraction)
+        require_both_kinds(train_videos, name, "readable training")
+        require_both_kinds(val_videos, name, "readable validation")
+        record = RunRecord(
+            config=_resolved(settings, len(train_videos) * features.crops, source.aligned),
+            recipe=source.recipe,
+            dim=features.dim,
+            aligned=source.aligned,
+            classes=classes,
+            train={video.id: Member.of(video, features[video.id]) for video in train_videos},
+            val={video.id: Member.of(video, features[video.id]) for video in val_videos},
+        )
+        outcome = _earlier_outcome(run, record) or _fit(
+            run, record, source, features, train_videos, val_videos, cache_gb, progress
+        )
+    return Training(run, outcome, len(train_videos), len(val_videos), extraction.failed)
+
+
+def _classes(videos: list[Video], descriptions: PathLike | None) -> Descriptions:
+    names = sorted({name for video in videos for name in video.labels or ()}, key=class_key)
+    own = {} if descriptions is None else read_descriptions(Path(descriptions))
+    if unused := [name for name in own if class_key(name) not in map(class_key, [NORMAL, *names])]:
+        log.warning("%s: no training video is labelled %s", descriptions, some_of(unused))
+    return describe(names, own)
+
+
+def _resolved(config: TrainConfig, sample_count: int, aligned: bool) -> TrainConfig:
+    epochs = np.clip(
+        round(_DEFAULT_UPDATES / batches_per_epoch(sample_count, config.batch_size)), *_DEFAULT_EPOCH_RANGE
+    )
+    starts_from_clip = aligned and config.head == "lasvad" and config.lasvad.text_prior
+    learning_rate = 1e-4 if starts_from_clip else 5e-4
+    return config.model_copy(
+        update={
+            "epochs": config.epochs or int(epochs),
+            "learning_rate": config.learning_rate or learning_rate,
+        }
+    )
+
+
+@contextmanager
+def _claimed(run: Path) -> Iterator[None]:
+    others = [entry.name for entry in visible_entries(run) if entry.name != CACHE_FOLDER]
+    if others and RECORD_FILE not in others:
+        raise InputError(f"{run}: already holds {some_of(others)}; train into a new or empty folder")
+    run.mkdir(parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(run / ".lock", timeout=0):
+            yield
+    except filelock.Timeout:
+        raise InputError(f"{run}: another process is training here; wait, or use another folder") from None
+
+
+def _earlier_outcome(run: Path, record: RunRecord) -> Outcome | None:
+    """The result of this same run, if it has finished before. Any other run's progress is left alone."""
+    if not (run / RECORD_FILE).exists():
+        return None
+    earlier = RunRecord.read(run)
+    if earlier.outcome is None and not (run / CHECKPOINT_FILE).exists():
+        return None
+
+    def identity(of: RunRecord) -> dict[str, Any]:
+        videos = {"__all__": {"labels", "sha256"}}
+        return of.model_dump(
+            mode="json",
+            include={"config": True, "recipe": True, "classes": True, "train": videos, "val": videos},
+        )
+
+    if found := differences(identity(earlier), identity(record)):
+        raise InputError(f"{run}: holds another run ({some_of(found, 2)}); train into another folder")
+    log.info("%s: %s", run, "already trained" if earlier.outcome else "resuming")
+    return earlier.outcome
+
+
+def _fit(
+    run: Path,
+    record: RunRecord,
+    source: FeatureSource,
+    store: Store,
+    train_videos: list[Video],
+    val_videos: list[Video],
+    cache_gb: float,
+    progress: bool,
+) -> Outcome:
+    config = record.config
+    if copies := seen_in_training(record.train, val_videos, store):
+        log.warning("%d validation videos are copies of training videos: %s", len(copies), some_of(copies))
+    texts = source.class_texts(record.classes) if config.head == "lasvad" else None
+    samples = Samples(
+        store, train_videos, list(record.classes), config.max_steps, source.device, cache_gb * 1e9
+    )
+    with seeded(config.seed, source.device):
+        head = build_head(config, record.dim, texts, record.aligned)
+    head.standardiser.fit(samples.mean_of_unit_features)
+    record.write(run)
+    trainer = Trainer(
+        head.to(source.device),
+        samples,
+        lambda h: validate(h, store, val_videos, config.max_steps),
+        config,
+        run,
+    )
+    best, record.outcome = trainer.fit(progress)
+    save_tensors(run / WEIGHTS_FILE, best.state_dict())
+    record.write(run)
+    (run / CHECKPOINT_FILE).unlink(missing_ok=True)
+    return record.outcome

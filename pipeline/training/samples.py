@@ -1,0 +1,97 @@
+"""Training batches, read from the store. Each crop of each video is a sample."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ...data.store import Store
+from ...data.video import Video
+from ..scoring import padded
+
+_BATCHES_AHEAD = 2
+
+
+def pool(features: np.ndarray, steps: int) -> np.ndarray:
+    """(snippets, ...) to at most (steps, ...), by averaging near-equal runs of snippets."""
+    if len(features) <= steps:
+        return features
+    edges = np.arange(steps + 1) * len(features) // steps
+    sizes = np.diff(edges).astype(features.dtype).reshape(-1, *[1] * (features.ndim - 1))
+    return np.add.reduceat(features, edges[:-1]) / sizes
+
+
+class Samples:
+    """Videos stay on the device while `cache_bytes` last; the rest are read again for each use."""
+
+    def __init__(
+        self,
+        store: Store,
+        videos: Sequence[Video],
+        classes: list[str],
+        max_steps: int,
+        device: torch.device,
+        cache_bytes: float,
+    ) -> None:
+        self._store, self._videos, self._max_steps, self._device = store, videos, max_steps, device
+        self._labels = torch.tensor(
+            [[not video.labels, *(name in (video.labels or ()) for name in classes[1:])] for video in videos]
+        ).float()
+        self._cache: dict[int, Tensor] = {}
+        total = torch.zeros(store.dim, dtype=torch.float64)
+        for number in range(len(videos)):
+            crops = self._read(number)
+            total += functional.normalize(crops, dim=-1).mean(dim=(0, 1))
+            cache_bytes -= crops.nbytes
+            if cache_bytes >= 0:
+                self._cache[number] = crops.to(device)
+        self.mean_of_unit_features = (total / len(videos)).float()
+
+    def _read(self, number: int) -> Tensor:
+        """(crops, steps, dim)."""
+        pooled = pool(self._store[self._videos[number].id].features, self._max_steps)
+        return torch.from_numpy(pooled).transpose(0, 1).contiguous()
+
+    def batch_count(self, batch_size: int) -> int:
+        return batches_per_epoch(len(self._videos) * self._store.crops, batch_size)
+
+    def epoch(self, batch_size: int, random: np.random.Generator) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Features (B, T, D), mask (B, T) and labels (B, C + 1). Half of each batch is normal."""
+        count = self.batch_count(batch_size)
+        half = math.ceil(min(batch_size, len(self._videos) * self._store.crops) / 2)
+        is_normal = self._labels[:, 0].bool().numpy().repeat(self._store.crops)
+        halves = []
+        for members in (np.flatnonzero(is_normal), np.flatnonzero(~is_normal)):
+            rounds = [random.permutation(members) for _ in range(math.ceil(count * half / len(members)))]
+            halves.append(np.concatenate(rounds)[: count * half].reshape(count, half))
+        batches = np.concatenate(halves, axis=1)
+        if len(self._cache) == len(self._videos):
+            yield from map(self._batch, batches)
+            return
+        with ThreadPoolExecutor(_BATCHES_AHEAD) as readers:
+            ahead: deque[Future[tuple[Tensor, Tensor, Tensor]]] = deque()
+            for samples in batches:
+                ahead.append(readers.submit(self._batch, samples))
+                if len(ahead) > _BATCHES_AHEAD:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def _batch(self, samples: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+        numbers, crops = np.divmod(samples, self._store.crops)
+        sequences = [
+            self._cache[number][crop]
+            if number in self._cache
+            else self._read(number)[crop].to(self._device, copy=True)
+            for number, crop in zip(numbers.tolist(), crops.tolist(), strict=True)
+        ]
+        return *padded(sequences, self._device), self._labels[numbers].to(self._device, non_blocking=True)
+
+
+def batches_per_epoch(sample_count: int, batch_size: int) -> int:
+    return math.ceil(sample_count / batch_size)

@@ -1,0 +1,45 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        if os.environ.get("LASVAD_REQUIRE_GPU"):
+            pytest.fail("LASVAD_REQUIRE_GPU is set, but PyTorch sees no GPU")
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("shared") and not os.environ.get("LASVAD_SHARED"):
+        pytest.skip("LASVAD_SHARED is not set")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    return Path(os.environ["LASVAD_SHARED"])
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`recipe` and `weights` options for a real, very small open_clip model with seeded random weights."""
+    import open_clip
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("tiny")
+    config = {
+        "embed_dim": 32,
+        "quick_gelu": True,
+        "vision_cfg": {"image_size": 32, "layers": 2, "width": 64, "head_width": 32, "patch_size": 8},
+        "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
+    }
+    (folder / "tiny-clip.json").write_text(json.dumps(config))
+    open_clip.add_model_config(folder / "tiny-clip.json")
+    torch.manual_seed(0)
+    save_file(open_clip.CLIP(**config).state_dict(), folder / "tiny.safetensors")
+    (folder / "recipe.yaml").write_text("encoder: tiny-clip\nshort_side: 32\ncrop_size: 32\n")
+    return {"recipe": folder / "recipe.yaml", "weights": folder / "tiny.safetensors"}
