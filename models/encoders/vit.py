@@ -1,11 +1,12 @@
 """open_clip's vision transformer, rearranged to compute the same function with less work."""
 
-import platform
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from .onednn import has_onednn
 
 _QUICK_GELU_SLOPE = 1.702
 
@@ -17,11 +18,7 @@ class _Linear:
         self._weight = weight.to(device, dtype).contiguous()
         self._bias = None if bias is None else bias.to(device, dtype)
         # PyTorch's default float32 product (MKL) runs at half of oneDNN's rate on AMD processors.
-        self._onednn = (
-            (device.type, dtype) == ("cpu", torch.float32)
-            and platform.machine().lower() in ("x86_64", "amd64")
-            and torch.backends.mkldnn.is_available()
-        )
+        self._onednn = has_onednn(device, dtype)
         if self._onednn:
             self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 1024)
 
