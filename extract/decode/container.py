@@ -62,5 +62,7 @@ def frame_edge_seconds(container: InputContainer, stream: VideoStream, pts: np.n
     plausible = (steps > 0) & (steps < (_CLOCK_JUMP_SECONDS if clock_may_jump else np.inf))
     steps = np.where(plausible, steps, nominal_step)
     start = np.fmax(seconds[0] - (container.start_time or 0) / av.time_base, 0)
+    if container.format.name == "avi":  # it has no start time; FFmpeg's guess includes the decoder's delay
+        start = 0
     last_step = np.median(steps[-_MAX_REORDER_FRAMES:]) if len(steps) else nominal_step
     return np.cumsum(np.concatenate([[start], steps, [last_step]])).round(6)

@@ -1,0 +1,49 @@
+"""Stores of made-up features, in which each class shifts some snippets in a direction of its own."""
+
+import hashlib
+
+import numpy as np
+
+from lasvad.data import Store, Timeline, Video
+from lasvad.data.fingerprint import Fingerprint
+from lasvad.data.shard import VideoFeatures
+from lasvad.data.store import StoreWriter
+from lasvad.data.video import Interval
+from lasvad.extract import load_recipe
+from lasvad.extract.encoder import Encoder
+
+
+def video_features(video_id, features):
+    timeline = Timeline.strided(np.arange(16 * len(features) + 1) / 25, 16)
+    fingerprint = Fingerprint(0, 0, hashlib.sha256(features.tobytes()).hexdigest())
+    return VideoFeatures(video_id, features.astype(np.float32), timeline, "pyav", "cpu", fingerprint)
+
+
+def write_store(path, videos, recipe=None):
+    with StoreWriter(Store(path, missing_ok=True), recipe or {"name": "made up"}) as writer:
+        for video in videos:
+            writer.add(video)
+    return Store(path)
+
+
+def labelled_store(path, tiny, count=48, snippets=(8, 30), crops=1):
+    """Videos, the last quarter of them test rows, and a store of their features under the tiny recipe."""
+    random = np.random.default_rng(0)
+    directions = dict(zip(["fire", "fight"], random.normal(size=(2, 32)), strict=True))
+    videos, stored = [], []
+    for number in range(count):
+        length = int(random.integers(*snippets))
+        features = 0.5 * random.normal(size=32) + 0.4 * random.normal(size=(length, crops, 32)) + 1
+        labels, events = (), ()
+        if number % 2:
+            labels = ("fire" if number % 4 == 1 else "fight",)
+            start = int(random.integers(length // 2))
+            end = start + length // 3
+            features[start:end] += directions[labels[0]]
+            events = (Interval(16 * start, 16 * end),)
+        split = "test" if number >= 0.75 * count else "train"
+        name = f"v{number:02d}.mp4"
+        videos.append(Video(name, path / name, labels, split, events, group=str(number // 4)))
+        stored.append(video_features(name, features))
+    recipe = Encoder(load_recipe(tiny["recipe"], crops=crops), tiny["weights"], "cpu").recipe
+    return videos, write_store(path, stored, recipe.to_json())

@@ -1,0 +1,112 @@
+"""What only a GPU can show. `benchmarks/gpu.py` runs these with LASVAD_REQUIRE_GPU set."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from stores import labelled_store
+from torch.nn import functional
+from videos import PixelEncoder, pixels_of, plain_decode, run, shown_numbers, write_video
+
+from lasvad.extract import extract, load_recipe
+from lasvad.extract.encoder import Encoder
+from lasvad.pipeline import Detector, train
+
+pytestmark = pytest.mark.gpu
+SIZE = (256, 256)  # above every codec's NVDEC minimum
+
+
+def tagged(colour_space, colour_range):
+    def tag(stream):
+        stream.codec_context.colorspace, stream.codec_context.color_range = colour_space, colour_range
+
+    return {"tag": tag}
+
+
+def test_nvdec_gives_the_pixels_of_the_cpu(tmp_path):
+    encodings = {
+        "h264.mp4": {"options": {"g": "24"}},
+        "open-groups.mp4": {"options": {"x264-params": "keyint=20:open-gop=1:b-adapt=0:scenecut=0"}},
+        "bt709.mp4": tagged(1, 1),
+        "full-range.mp4": tagged(6, 2),
+        "hevc.mp4": {"codec": "libx265"},
+        "vp9.webm": {"codec": "libvpx-vp9", "options": {"deadline": "realtime"}},
+        "stream.ts": {},
+    }
+    paths = [write_video(tmp_path / name, 70, size=SIZE, **options) for name, options in encodings.items()]
+    for path, result in zip(paths, run(paths, PixelEncoder(256, "cuda:0"), "nvdec"), strict=True):
+        assert result.decoder == "nvdec", path.name
+        assert torch.equal(pixels_of(result, 256), plain_decode(path)[::16]), path.name
+
+
+@pytest.mark.parametrize("size", [(1920, 1080), (426, 240)])
+def test_padded_and_pitched_frames_match_the_cpu_path(tmp_path, size):
+    path = write_video(tmp_path / "v.mp4", 20, size=size, options={"preset": "ultrafast"})
+    (on_cpu,) = run([path], PixelEncoder(224, crops=3))
+    (on_nvdec,) = run([path], PixelEncoder(224, "cuda:0", crops=3), "nvdec")
+    (uploaded,) = run([path], PixelEncoder(224, "cuda:0", crops=3), "pyav")
+    assert (on_nvdec.decoder, uploaded.decoder) == ("nvdec", "pyav")
+    np.testing.assert_array_equal(on_nvdec.features, uploaded.features)
+    error = np.abs(on_nvdec.features - on_cpu.features)
+    assert error.max() <= 2
+    assert error.mean() < 0.1
+
+
+def test_what_nvdec_cannot_decode_goes_to_the_cpu(tmp_path):
+    paths = [
+        write_video(tmp_path / "ten-bit.mp4", size=SIZE, pix_fmt="yuv420p10le"),
+        write_video(tmp_path / "too-small.mp4", size=(32, 32), options={"crf": "5"}),
+        write_video(tmp_path / "fine.mp4", size=SIZE),
+    ]
+    results = run(paths, PixelEncoder(64, "cuda:0"), "nvdec")
+    assert [result.decoder for result in results] == ["pyav", "pyav", "nvdec"]
+    assert [shown_numbers(pixels_of(result)) for result in results] == [[0, 16, 32]] * 3
+
+
+def test_many_decoders_at_once_mix_nothing_up(tmp_path):
+    path = write_video(tmp_path / "v.mp4", 600, size=SIZE, options={"g": "30", "preset": "veryfast"})
+    expected = plain_decode(path)[::16]
+    for decoder in ("nvdec", "pyav"):
+        for result in run([path] * 24, PixelEncoder(256, "cuda:0", batch_size=50), decoder):
+            assert torch.equal(pixels_of(result, 256), expected)
+
+
+def test_half_precision_is_close_to_full(tmp_path, tiny):
+    path = write_video(tmp_path / "v.mp4", 100, size=(320, 240))
+    features = [
+        torch.from_numpy(extract(path, tmp_path / d, **tiny, crops=10, device=d).store["v.mp4"].features)
+        for d in ("cpu", "cuda")
+    ]
+    assert functional.cosine_similarity(*features, dim=-1).min() > 0.9999
+
+
+def test_batches_shrink_when_memory_runs_out(tiny):
+    encoder = Encoder(load_recipe(tiny["recipe"]), tiny["weights"], "cuda")
+    crops = torch.randint(256, (100, 3, 32, 32), dtype=torch.uint8, device="cuda")
+    expected = encoder.encode(crops)
+    encoder.batch_size = 2**17
+    torch.cuda.empty_cache()
+    allowed_bytes = torch.cuda.memory_reserved() + 2**29
+    torch.cuda.set_per_process_memory_fraction(allowed_bytes / torch.cuda.mem_get_info()[1])
+    try:
+        features = encoder.encode(crops)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert encoder.batch_size < 2**17
+    torch.testing.assert_close(features, expected, atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("cache_gb", [0, 1])
+def test_training_repeats_exactly_and_its_run_scores_alike_on_the_cpu(tmp_path, tiny, cache_gb):
+    videos, store = labelled_store(tmp_path / "store", tiny, snippets=(20, 300))
+    options = {"store": store.path, "weights": tiny["weights"], "epochs": 6, "device": "cuda"}
+    outcome = train(videos, tmp_path / "a", **options, config={"learning_rate": 2e-3}).outcome
+    train(videos, tmp_path / "b", **options, config={"learning_rate": 2e-3}, cache_gb=cache_gb)
+    assert outcome.epoch > 0
+    weights = [load_file(tmp_path / run / "weights.safetensors") for run in "ab"]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    on_cpu, on_gpu = (
+        np.concatenate([s.scores for s in Detector(tmp_path / "a", device=device).score(store.values())])
+        for device in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=2e-3)

@@ -1,0 +1,89 @@
+"""Generated videos whose frames show their own number, and a plain way to read them back."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+import torch
+from torch.nn import functional
+
+from lasvad.data import Video
+from lasvad.extract import Recipe
+from lasvad.extract.decoding import Failure
+from lasvad.extract.runner import Progress, encode_videos
+
+BITS = 12
+
+
+def numbered_frame(number, width=96, height=64):
+    """The top half is a 4 by 3 grid of the number's bits; the bottom is a texture that moves with it."""
+    y, x = np.mgrid[:height, :width]
+    frame = np.stack([(x * 5 + number * 7) % 256, (y * 9 + x) % 256, (x * y // 8 + number) % 256], axis=-1)
+    bit = (y * 6 // height) * 4 + x * 4 // width
+    frame[: height // 2] = (number >> bit[: height // 2, :, None] & 1) * 255
+    return frame.astype(np.uint8)
+
+
+def shown_numbers(pixels):
+    """The numbers of frames (N, 3, H, W), whole and upright."""
+    cells = functional.adaptive_avg_pool2d(torch.as_tensor(pixels).float().mean(dim=1), (6, 4))
+    return ((cells[:, :3].flatten(1) > 128) * 2 ** torch.arange(BITS)).sum(dim=1).tolist()
+
+
+def write_video(
+    path, frames=40, *, size=(64, 64), codec="libx264", pix_fmt="yuv420p", fps=25, pts=None, options=None, tag=None
+):
+    """`frames` is a count or RGB arrays. `pts` is in milliseconds. `tag(stream)` may label the stream."""
+    if isinstance(frames, int):
+        frames = [numbered_frame(number, *size) for number in range(frames)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(f"file:{path}", "w") as container:
+        options = {"x265-params": "log-level=none"} | (options or {})
+        stream = container.add_stream(codec, rate=fps, options=options)
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = pix_fmt
+        time_base = stream.codec_context.time_base = Fraction(1, fps if pts is None else 1000)
+        if tag:
+            tag(stream)
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame.pts, frame.time_base = number if pts is None else pts[number], time_base
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def plain_decode(path):
+    """Every frame as uint8 (frames, 3, H, W)."""
+    with av.open(f"file:{path}") as container:
+        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)
+
+
+class PixelEncoder:
+    """Stands in for a network: a crop's features are its pixels, so tests see what the runner fed it."""
+
+    def __init__(self, size=64, device="cpu", batch_size=4, **recipe):
+        self.recipe = Recipe(**{"short_side": size, "crop_size": size, **recipe})
+        self.device = torch.device(device)
+        self.batch_size = batch_size
+        self.batches = []
+
+    def load(self):
+        pass
+
+    def encode(self, crops):
+        self.batches.append(len(crops))
+        return crops.flatten(1).float()
+
+
+def run(paths, encoder=None, decoder="auto"):
+    """Each path's `VideoFeatures` or `Failure`."""
+    videos = [Video(str(number), path) for number, path in enumerate(paths)]
+    results = [r for r in encode_videos(videos, encoder or PixelEncoder(), decoder) if not isinstance(r, Progress)]
+    return sorted(results, key=lambda r: int(r.video.id if isinstance(r, Failure) else r.id))
+
+
+def pixels_of(result, size=64):
+    """The first crop of each snippet, (snippets, 3, size, size)."""
+    return torch.from_numpy(result.features[:, 0]).reshape(-1, 3, size, size).byte()
