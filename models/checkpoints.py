@@ -1,15 +1,14 @@
 """Finding, identifying and reading weight files. Nothing here runs code from a file."""
 
 import hashlib
-import pickle
-import zipfile
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import safetensors
-import safetensors.torch
-import torch
 from torch import Tensor, nn
+
+from . import containers
 
 
 class WeightsError(ValueError):
@@ -20,16 +19,20 @@ class WeightsError(ValueError):
 class HubFile:
     repository: str
     name: str
+    fallback: str | None = field(default=None, compare=False)  # for a repository that may lack `name`
 
     def fetch(self) -> Path:
         """The file in the Hugging Face cache, downloaded with a progress bar if it is not there yet."""
         import huggingface_hub
 
-        if isinstance(cached := huggingface_hub.try_to_load_from_cache(self.repository, self.name), str):
-            return Path(cached)
+        for name in filter(None, (self.name, self.fallback)):
+            if isinstance(cached := huggingface_hub.try_to_load_from_cache(self.repository, name), str):
+                return Path(cached)
         try:
             return Path(huggingface_hub.hf_hub_download(self.repository, self.name))
         except Exception as error:  # the client's HTTP library, and so its exceptions, vary by version
+            if self.fallback and type(error).__name__ in ("EntryNotFoundError", "RemoteEntryNotFoundError"):
+                return HubFile(self.repository, self.fallback).fetch()
             raise WeightsError(
                 f"cannot download {huggingface_hub.hf_hub_url(self.repository, self.name)} "
                 f"({type(error).__name__}); fetch it on another machine and pass it with --weights"
@@ -41,40 +44,59 @@ def file_sha256(path: Path) -> str:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise WeightsError(f"{path}: {error.strerror}; --weights needs a checkpoint file") from error
+        raise _unreadable(path, error) from error
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """A safetensors file, or a state dict saved by torch."""
+    with _reading(path) as container:
+        if container == "torchscript":
+            raise WeightsError(f"{path}: is TorchScript, which holds code; use the safetensors file")
+        content = containers.READERS["safetensors" if container == "safetensors" else "torch"](path)
+    return _state_dict(content, path, wrappers=["state_dict"])
+
+
+def read_checkpoint(path: Path) -> dict[str, Tensor]:
+    """The tensors of a network as its maker published it, in any container that `containers` knows."""
     try:
-        with path.open("rb") as file:
-            is_safetensors = file.read(9)[8:] == b"{"  # a length, then the JSON header
-        if is_safetensors:
-            return safetensors.torch.load_file(path)
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                    raise WeightsError(f"{path}: is TorchScript, which holds code; use the safetensors file")
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-    ) as error:
+        with _reading(path) as container:
+            content = containers.READERS[container](path)
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    return _state_dict(content, path, wrappers=["state_dict", "model_state"])
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[str]:
+    """Yields the kind of container, and turns whatever a damaged one causes into one message."""
+    with path.open("rb") as file:
+        head = file.read(containers.HEAD_BYTES)
+    try:
+        yield containers.identify(path, head)
+    except (WeightsError, MemoryError):
+        raise
+    except Exception as error:  # unpickling arbitrary bytes can raise nearly anything
         raise WeightsError(
             f"{path}: not a whole file of plain tensors; fetch it again, as safetensors if there is a choice"
         ) from error
-    tensors = content.get("state_dict", content) if isinstance(content, dict) else None
-    if not isinstance(tensors, dict) or not all(isinstance(value, Tensor) for value in tensors.values()):
+
+
+def _unreadable(path: Path, error: OSError) -> WeightsError:
+    return WeightsError(f"{path}: {error.strerror}; --weights needs a checkpoint file")
+
+
+def _state_dict(content: object, path: Path, wrappers: list[str]) -> dict[str, Tensor]:
+    if isinstance(content, dict):
+        content = next((content[key] for key in wrappers if key in content), content)
+    if not isinstance(content, dict) or not all(
+        isinstance(name, str) and isinstance(value, Tensor) for name, value in content.items()
+    ):
         raise WeightsError(f"{path}: holds no state dict; save the model's `state_dict()`")
-    return {name.removeprefix("module."): tensor for name, tensor in tensors.items()}
+    return {name.removeprefix("module."): tensor for name, tensor in content.items()}
 
 
-def load_strictly(network: nn.Module, tensors: dict[str, Tensor], path: Path, network_name: str) -> None:
-    """Give `network`, which may be on the meta device, exactly these tensors."""
-    expected = network.state_dict()
+def check_fit(expected: dict[str, Tensor], tensors: dict[str, Tensor], path: Path, network_name: str) -> None:
+    """Refuse `tensors` unless they have exactly the names and shapes of `expected`."""
     problems = [f"no tensor {name}" for name in expected if name not in tensors]
     for name, tensor in tensors.items():
         if name not in expected:
@@ -83,7 +105,13 @@ def load_strictly(network: nn.Module, tensors: dict[str, Tensor], path: Path, ne
             problems.append(f"{name} shaped {tuple(tensor.shape)}, not {tuple(expected[name].shape)}")
     if problems:
         raise WeightsError(
-            f"{path}: does not fit {network_name} (it has {problems[0]}; {len(problems)} differences in all); "
-            "give weights of that network"
+            f"{path}: does not fit {network_name} "
+            f"(it has {problems[0]}; {len(problems)} differences in all); give weights of that network"
         )
+
+
+def load_strictly(network: nn.Module, tensors: dict[str, Tensor], path: Path, network_name: str) -> None:
+    """Give `network`, which may be on the meta device, exactly these tensors."""
+    expected = network.state_dict()
+    check_fit(expected, tensors, path, network_name)
     network.load_state_dict({name: t.to(expected[name].dtype) for name, t in tensors.items()}, assign=True)
