@@ -1,0 +1,69 @@
+"""The ResNet-50 I3D networks, built with pytorchvideo. Each maps clips to pooled features (batch, 2048)."""
+
+import re
+import warnings
+from collections import OrderedDict
+from typing import Any
+
+from torch import nn
+
+from .layers import GlobalMean
+
+_NON_LOCAL_AFTER = {3: (1, 3), 4: (1, 3, 5)}  # blocks of res3 and res4, which are also `blocks` 3 and 4
+_CAFFE2_RENAMES = (
+    (r"^blocks\.0\.conv", "conv1"),
+    (r"^blocks\.0\.norm", "res_conv1_bn"),
+    (r"^blocks\.1\.", "blocks.2."),  # the temporal pool comes between res2 and res3
+    (r"^blocks\.(\d)\.res_blocks\.(\d)\.non_local\.(?:conv_)?", r"nonlocal_conv\1_\2_"),
+    (r"^blocks\.(\d)\.res_blocks\.(\d)\.(?:block\.)?", r"res\1_\2_"),
+    (r"branch2\.conv_(\w)", r"branch2\1"),
+    (r"branch2\.norm_(\w)", r"branch2\1_bn"),
+    (r"branch1_conv", "branch1"),
+    (r"_norm", "_bn"),
+    (r"_bn\.weight", "_bn_s"),
+    (r"\.weight", "_w"),
+    (r"\.bias", "_b"),
+    (r"\.running_mean", "_rm"),
+    (r"\.running_var", "_riv"),  # named as an inverse, but it is the variance
+)
+
+
+def _headless_i3d(**options: Any) -> Any:
+    with warnings.catch_warnings():  # importing it scripts some functions, which PyTorch has deprecated
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)
+        from pytorchvideo.models.hub import i3d_r50
+
+    return i3d_r50(head=None, **options).blocks
+
+
+def _pooled(blocks: Any) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(blocks=nn.Sequential(*blocks), mean=GlobalMean()))
+
+
+def pytorchvideo_i3d() -> nn.Sequential:
+    return _pooled(_headless_i3d())
+
+
+def caffe2_i3d(*, non_local: bool) -> nn.Sequential:
+    """The network of Wang et al. (2018). Its stem, unlike pytorchvideo's, divides time by four."""
+    blocks = _headless_i3d(stem_conv_stride=(2, 2, 2))
+    blocks[0].pool = nn.MaxPool3d((2, 3, 3), stride=2)  # pytorchvideo always pads this pool
+    if non_local:
+        from pytorchvideo.layers.nonlocal_net import create_nonlocal
+
+        for stage, positions in _NON_LOCAL_AFTER.items():
+            members = blocks[stage].res_blocks
+            width = members[0].branch1_conv.out_channels
+            for position in positions:
+                attention = create_nonlocal(
+                    dim_in=width, dim_inner=width // 2, pool_size=(1, 2, 2), instantiation="softmax"
+                )
+                members[position] = nn.Sequential(OrderedDict(block=members[position], non_local=attention))
+    return _pooled(blocks)
+
+
+def caffe2_key(key: str) -> str:
+    for pattern, replacement in _CAFFE2_RENAMES:
+        key = re.sub(pattern, replacement, key)
+    return key
