@@ -1,6 +1,7 @@
 """Telling whether a source is still the one that was extracted."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,17 +15,18 @@ class Fingerprint:
     sha256: str
 
     @classmethod
-    def of(cls, source: Path) -> "Fingerprint":
+    def of(cls, *sources: Path) -> "Fingerprint":
+        """Of one source, or of several that belong together, such as a video's file for each crop."""
         # Taken before the content, so that a file that changes meanwhile is looked at again next time.
-        size_bytes, modified_ns = size_and_time(source)
-        return cls(size_bytes, modified_ns, _sha256(source))
+        size_bytes, modified_ns = _summed(sources)
+        return cls(size_bytes, modified_ns, _joint_sha256(sources))
 
-    def matches(self, source: Path) -> bool:
+    def matches(self, *sources: Path) -> bool:
         """Content decides; it is read only when the size is the same and the time is not, as after a copy."""
-        size_bytes, modified_ns = size_and_time(source)
+        size_bytes, modified_ns = _summed(sources)
         if size_bytes != self.size_bytes:
             return False
-        return modified_ns == self.modified_ns or _sha256(source) == self.sha256
+        return modified_ns == self.modified_ns or _joint_sha256(sources) == self.sha256
 
 
 def size_and_time(source: Path) -> tuple[int, int]:
@@ -37,8 +39,22 @@ def size_and_time(source: Path) -> tuple[int, int]:
     return sum(stat.st_size for stat in images), max(stat.st_mtime_ns for stat in [own, *images])
 
 
+def _summed(sources: Sequence[Path]) -> tuple[int, int]:
+    # The sum of the times, unlike the latest, also changes when one file gives way to an older one.
+    sizes_bytes, times_ns = zip(*map(size_and_time, sources), strict=True)
+    return sum(sizes_bytes), sum(times_ns)
+
+
+def _joint_sha256(sources: Sequence[Path]) -> str:
+    return _sha256(sources[0]) if len(sources) == 1 else _chained_sha256(sources)
+
+
+def _chained_sha256(sources: Sequence[Path]) -> str:
+    return hashlib.sha256("".join(map(_sha256, sources)).encode()).hexdigest()
+
+
 def _sha256(source: Path) -> str:
     if source.is_dir():
-        return hashlib.sha256("".join(map(_sha256, numbered_images(source))).encode()).hexdigest()
+        return _chained_sha256(numbered_images(source))
     with source.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
