@@ -1,6 +1,10 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
 from .dataset import read_dataset as read_dataset
 from .errors import InputError as InputError
-from .layouts import export as export
+from .layouts.exporting import export as export
+from .layouts.importing import Import as Import
+from .layouts.importing import import_features as import_features
 from .store import Store as Store
 from .timeline import Timeline as Timeline
 from .video import Video as Video

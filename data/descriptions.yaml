@@ -119,3 +119,12 @@ vandalism:
     - security camera footage of a vandal kicking and damaging a parked car
     - security camera footage of a person spraying graffiti on a wall
     - security camera footage of a person throwing and breaking things
+# Model-written, for ShanghaiTech's one class. A plain `anomaly` class must not get these campus scenes.
+campus anomaly:
+  descriptions:
+    - security camera footage of a person riding a bicycle among pedestrians on a walkway
+    - security camera footage of a car or a motorbike driving along a footpath
+    - security camera footage of a person skateboarding across a campus square
+    - security camera footage of people running and chasing each other on a walkway
+    - security camera footage of people pushing, fighting or snatching a bag on a campus
+    - security camera footage of a person jumping, falling over or throwing a bag in the air

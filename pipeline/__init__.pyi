@@ -7,6 +7,9 @@ from .detector import Detector as Detector
 from .evaluation.job import evaluate as evaluate
 from .evaluation.report import Evaluation as Evaluation
 from .events import Event as Event
+from .import_job import import_features as import_features
 from .inspection import inspect as inspect
+from .manifest_job import Manifest as Manifest
+from .manifest_job import manifest as manifest
 from .training.job import Training as Training
 from .training.job import train as train

@@ -1,0 +1,1 @@
+"""The public benchmarks, from their official files to a manifest."""

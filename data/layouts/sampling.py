@@ -1,0 +1,78 @@
+"""Which frames the rows of a feature file stand for. Files do not say, so it is inferred for a whole set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import mode
+
+import numpy as np
+
+from ..errors import InputError
+from ..timeline import Timeline
+from .formats import SEGMENTS, STRIDE_FRAMES, Layout
+
+Size = tuple[int, int | None]
+"""A video's rows and, if known, its frames."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Either a row for every `stride_frames`, or `segments` rows whatever the length."""
+
+    stride_frames: int | None = None
+    segments: int | None = None
+
+    def fits(self, row_count: int, frame_count: int | None) -> bool:
+        if not self.stride_frames:
+            return row_count == self.segments
+        if frame_count is None:
+            return True
+        # Extractors drop or pad the tail, and decoders disagree by a few frames, which can add or cost a row.
+        whole = (frame_count - 1) // self.stride_frames
+        return whole - 1 <= row_count <= whole + 2
+
+    def timeline(self, row_count: int, edge_seconds: np.ndarray) -> Timeline:
+        """Rows that cover every frame once. `edge_seconds` is (frames + 1,), as for `Timeline.strided`."""
+        frame_count = len(edge_seconds) - 1
+        rows = np.arange(row_count, dtype=np.int64)
+        if self.stride_frames:
+            starts = np.minimum(rows * self.stride_frames, frame_count)
+        else:
+            starts = -(-rows * frame_count // row_count)  # frame f is in segment f * segments // frames
+        frames = np.stack([starts, np.append(starts[1:], frame_count)], axis=1)
+        return Timeline(frames, edge_seconds[frames])
+
+
+def mostly_fits(sampling: Sampling, sizes: Sequence[Size]) -> bool:
+    """More than half, so that a few bad files are reported instead of deciding for the rest."""
+    return 2 * sum(sampling.fits(*size) for size in sizes) > len(sizes)
+
+
+def infer_sampling(sizes: Sequence[Size], layout: Layout, source: object) -> Sampling:
+    """`source` is where the files are, for messages."""
+    row_count = mode(rows for rows, _ in sizes)
+    pooled, per_snippet = Sampling(segments=row_count), Sampling(stride_frames=STRIDE_FRAMES)
+    if layout.text:
+        return pooled
+    # Only videos that fit one reading and not the other are evidence: 32 rows for 512 frames are none.
+    only_pooled = [size for size in sizes if pooled.fits(*size) and not per_snippet.fits(*size)]
+    only_per_snippet = [size for size in sizes if per_snippet.fits(*size) and not pooled.fits(*size)]
+    remedy = f"give --segments {row_count} if they are pooled, or else the frames per row as --stride-frames"
+    if len(only_pooled) > len(only_per_snippet) and mostly_fits(pooled, sizes):
+        lengths = {(frames or 0) // STRIDE_FRAMES for rows, frames in sizes if rows == row_count}
+        if row_count == SEGMENTS or (len(lengths) > 1 and not mostly_fits(per_snippet, sizes)):
+            return pooled
+    elif not only_per_snippet and _could_be_pooled(sizes, row_count, layout):
+        raise InputError(f"{source}: {row_count} rows a video could be segments or snippets; {remedy}")
+    if not any(per_snippet.fits(*size) for size in sizes):
+        rows, frames = next(size for size in sizes if size[0] == row_count)
+        raise InputError(
+            f"{source}: {rows} rows for {frames} frames are not one for every {STRIDE_FRAMES}; {remedy}"
+        )
+    return per_snippet
+
+
+def _could_be_pooled(sizes: Sequence[Size], row_count: int, layout: Layout) -> bool:
+    """For files of equally many rows, which no video's length contradicts."""
+    if len(sizes) > 1 and row_count >= SEGMENTS and all(frames is None for _, frames in sizes):
+        return True
+    return row_count == SEGMENTS and layout.name == "npy"  # the other layouts are published per snippet
