@@ -21,9 +21,13 @@ class Frames(Dataset):
     def __init__(self, paths: list[Path], frame_count: int, crops: int) -> None:
         # Each task is a seek and at most about a batch of crops.
         step = 16 * (64 if crops == 1 else 24)
-        self.tasks = [(path, at, min(at + step, frame_count)) for path in paths for at in range(0, frame_count, step)]
+        self.tasks = [
+            (path, at, min(at + step, frame_count)) for path in paths for at in range(0, frame_count, step)
+        ]
         mean, std = open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD
-        self.single = open_clip.image_transform(224, is_train=False, mean=mean, std=std) if crops == 1 else None
+        self.single = (
+            open_clip.image_transform(224, is_train=False, mean=mean, std=std) if crops == 1 else None
+        )
         self.ten = transforms.Compose(
             [
                 transforms.Resize(256, transforms.InterpolationMode.BICUBIC),
@@ -50,7 +54,9 @@ def load_model(weights: Path | None, device: torch.device) -> torch.nn.Module:
 
 
 @torch.inference_mode()
-def extract(model: torch.nn.Module, paths: list[Path], frame_count: int, crops: int, output: Path) -> np.ndarray:
+def extract(
+    model: torch.nn.Module, paths: list[Path], frame_count: int, crops: int, output: Path
+) -> np.ndarray:
     device = next(model.parameters()).device
     on_gpu = device.type == "cuda"
     batch_size = 256 if on_gpu else 32

@@ -48,8 +48,12 @@ def main() -> None:
     arguments = parser.parse_args()
     device = resolve_device(arguments.device)
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
-    print(f"{hardware}, {core_count()} cores, {'seeded random' if arguments.random_weights else 'real'} weights")
-    print("| case | videos x frames | decoder | frames/s | crops/s | baseline frames/s | speed-up | min cosine |")
+    print(
+        f"{hardware}, {core_count()} cores, {'seeded random' if arguments.random_weights else 'real'} weights"
+    )
+    print(
+        "| case | videos x frames | decoder | frames/s | crops/s | baseline frames/s | speed-up | min cosine |"
+    )
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

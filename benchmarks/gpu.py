@@ -11,10 +11,11 @@ from pathlib import Path
 
 import av
 import footage
+import numpy as np
 import torch
 
 from lasvad.extract.decode.nvdec import NvdecError, read_on_nvdec
-from lasvad.extract.decode.plan import Span
+from lasvad.extract.decode.spans import Span
 from lasvad.extract.hardware import resolve_device
 
 ROOT = Path(__file__).parent.parent
@@ -24,7 +25,7 @@ def probe_nvdec(device: torch.device) -> str:
     with tempfile.TemporaryDirectory() as folder:
         (path,) = footage.dataset(Path(folder), (320, 240), 1, 32)
         try:
-            pixels = next(read_on_nvdec(Span(path, 16), device)).pixels
+            pixels = next(read_on_nvdec(Span(path, np.arange(2)), device)).pixels
         except NvdecError as error:
             return f"failed: {error}"
     return f"gave {tuple(pixels.shape)} on {pixels.device}"
@@ -44,9 +45,15 @@ def main() -> None:
     }
     environment = {**os.environ, "LASVAD_REQUIRE_GPU": "1"}
     for name, arguments in steps.items():
-        status = subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, check=False).returncode
+        status = subprocess.run(
+            [sys.executable, *arguments], cwd=ROOT, env=environment, check=False
+        ).returncode
         rows[name] = f"failed with status {status}" if status else "done"
-    print("| check | result |\n|---|---|", *(f"| {name} | {result} |" for name, result in rows.items()), sep="\n")
+    print(
+        "| check | result |\n|---|---|",
+        *(f"| {name} | {result} |" for name, result in rows.items()),
+        sep="\n",
+    )
     sys.exit(any(result.startswith("failed") for result in rows.values()))
 
 

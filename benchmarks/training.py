@@ -52,10 +52,15 @@ def main() -> None:
 
             def validate(_: object, clock: list[float] = clock) -> Validation:
                 clock.append(time.perf_counter())
-                return Validation({"auc": 0.5, "within_video_auc": 0.5, "loss": 0.0}, 0.5)
+                return Validation({"auc": 0.5, "within_video_auc": 0.5}, 0.0, 0.5, 1)
 
-            Trainer(head, samples, validate, config, Path(temporary) / f"{preset}{cache_gb}").fit(progress=False)
-            print(f"| {preset or 'default'} | {10 * len(videos):,} | {cache_gb} | {clock[-1] - clock[-2]:.2f} |", flush=True)
+            Trainer(head, samples, validate, config, Path(temporary) / f"{preset}{cache_gb}").fit(
+                progress=False
+            )
+            print(
+                f"| {preset or 'default'} | {10 * len(videos):,} | {cache_gb} | {clock[-1] - clock[-2]:.2f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

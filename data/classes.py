@@ -34,7 +34,8 @@ def describe(names: Sequence[str], own: Mapping[str, list[str]] | None = None) -
 
 
 def shipped_classes() -> list[str]:
-    return [name for name in _shipped() if name != NORMAL]
+    """What to look for when the user names nothing. A bicycle is an anomaly only on ShanghaiTech's campus."""
+    return [name for name in _shipped() if name not in (NORMAL, "campus anomaly")]
 
 
 def read_descriptions(path: Path) -> Descriptions:

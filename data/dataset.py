@@ -76,7 +76,7 @@ def _read(path: Path) -> list[Video]:
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     if folder.resolve() in ancestors:  # a link that leads back up
         return
-    found = []
+    found: list[Path] = []
     for entry in visible_entries(folder):
         if entry.is_dir():
             found += _walk(entry, ancestors | {folder.resolve()})

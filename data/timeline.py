@@ -21,15 +21,18 @@ class Timeline:
     seconds: np.ndarray  # (snippets, 2) float64
 
     @classmethod
-    def strided(cls, edge_seconds: np.ndarray, stride_frames: int) -> "Timeline":
-        """Snippets of `stride_frames`, the last one partial.
+    def from_starts(cls, start_frames: np.ndarray, edge_seconds: np.ndarray) -> "Timeline":
+        """Snippets that each last until the next begins, and the last until the video ends.
 
         `edge_seconds` is (frames + 1,): when each frame appears, then when the last one ends.
         """
-        frame_count = len(edge_seconds) - 1
-        starts = np.arange(0, frame_count, stride_frames, dtype=np.int64)
-        frames = np.stack([starts, np.minimum(starts + stride_frames, frame_count)], axis=1)
+        end_frames = np.append(start_frames[1:], len(edge_seconds) - 1)
+        frames = np.stack([start_frames, end_frames], axis=1, dtype=np.int64)
         return cls(frames, edge_seconds[frames])
+
+    @classmethod
+    def strided(cls, edge_seconds: np.ndarray, stride_frames: int) -> "Timeline":
+        return cls.from_starts(np.arange(0, len(edge_seconds) - 1, stride_frames), edge_seconds)
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -56,3 +59,8 @@ class Timeline:
             points = np.interp(points, edges, self.frame_edges) + np.maximum(points - edges[-1], 0) * fps
         start_frame, end_frame = np.rint(points).astype(int).tolist()
         return start_frame, max(end_frame, start_frame + 1)
+
+
+def segment_starts(frame_count: int, segments: int) -> np.ndarray:
+    """Frame f is in segment `f * segments // frame_count`. With too few frames, some segments are empty."""
+    return -(-np.arange(segments) * frame_count // segments)

@@ -1,10 +1,11 @@
-"""The decode stage: plans each video, shares its spans among the decoders, and retries what fails."""
+"""The stages before the encoder: index each video, share its spans among decoders, retry what fails."""
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,11 +15,14 @@ from ..data.timeline import Timeline
 from ..data.video import Video
 from .decode.nvdec import NvdecError, read_on_nvdec
 from .decode.pictures import Pictures, Tally
-from .decode.plan import NO_SUCH_FILE, Plan, Span
+from .decode.index import NO_SUCH_FILE, FrameIndex
+from .decode.spans import Span, plan_spans
 from .decode.process import DecoderProcess
 from .decode.reader import PlanMismatchError
-from .hardware import core_count
-from .stages import Channel, Stages
+from .preprocess import assemble_clips, preprocess, without_mean_clip
+from .recipe import Recipe
+from .sampling import sample
+from .stages import Channel, Stages, core_count
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +30,8 @@ DECODERS = ("auto", "pyav", "nvdec")
 _NVDEC_THREADS = 7  # an H100's engines
 # Below these, NVDEC's cost per frame and per opened file makes the CPU the faster (docs/speed.md).
 _NVDEC_MIN_FRAME_PIXELS = 800_000
-_NVDEC_MIN_PACKETS = 32
+_NVDEC_MIN_FRAMES = 32
+_MAX_RETRIES = 3  # on the CPU, then decoding every frame, then knowing the frames
 
 
 @dataclass(eq=False)
@@ -35,17 +40,35 @@ class Attempt:
 
     video: Video
     fingerprint: Fingerprint
-    plan: Plan
-    on_nvdec: bool
-    on_cpu: bool
+    index: FrameIndex
+    clips: np.ndarray  # (rows, clip_frames) frame numbers
+    tries: int
+    spans_left: int
     dropped: bool = False
-    spans_done: int = 0
     decoders: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True, eq=False)
+class _Task:
+    attempt: Attempt
+    rows: slice
+    span: Span
+    on_nvdec: bool
+    on_cpu: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Crops:
+    """Consecutive encoder inputs of one video. Crop `c` of row `r` has position `r * crops + c`."""
+
+    attempt: Attempt
+    position: int
+    pixels: Tensor  # (inputs, clip_frames, 3, size, size)
+
+
+@dataclass(frozen=True, eq=False)
 class Decoded:
-    """Every picture of the attempt has been handed on."""
+    """Every crop of the attempt has been handed on."""
 
     attempt: Attempt
     timeline: Timeline
@@ -66,115 +89,137 @@ def require_decoder(decoder: str, device: torch.device) -> None:
 
 
 class DecodeStage:
-    """Fills `pictures`, closing it at the end, and puts one `Decoded` or `Failure` per video in `outcomes`."""
+    """Fills `crops`, closing it at the end, and puts one `Decoded` or `Failure` per video in `outcomes`.
+
+    Each decoder has a thread that preprocesses its frames while it decodes the next ones.
+    """
 
     def __init__(
         self,
         stages: Stages,
         videos: Sequence[Video],
-        stride_frames: int,
+        recipe: Recipe,
         device: torch.device,
         decoder: str,
         outcomes: Channel,
     ) -> None:
-        self._stages, self._stride_frames, self._device, self._decoder = (
-            stages,
-            stride_frames,
-            device,
-            decoder,
-        )
+        self._stages, self._recipe, self._device, self._decoder = stages, recipe, device, decoder
         self._outcomes = outcomes
         self._waiting = iter(videos)
         self._unfinished = len(videos)
         self._lock = threading.Lock()
         cores = core_count()
-        self._spans: Channel[tuple[Attempt, Span]] = stages.channel(2 * cores + _NVDEC_THREADS)
-        self.pictures: Channel[tuple[Attempt, Pictures[Tensor]]] = stages.channel(max(2, cores // 2))
-        stages.start("plan", self._plan, min(len(videos), max(1, cores // 2)))
+        self._tasks: Channel[_Task] = stages.channel(2 * cores + _NVDEC_THREADS)
+        self.crops: Channel[Crops] = stages.channel(32 if device.type == "cuda" else 2)
+        stages.start("index", self._index, min(len(videos), max(1, cores // 2)))
         stages.start("pyav", self._decode_on_cpu, cores)
         if device.type == "cuda" and decoder != "pyav":
             stages.start("nvdec", self._decode_on_nvdec, _NVDEC_THREADS)
 
-    def _plan(self) -> None:
-        with DecoderProcess(self._device, self._stages) as process:
+    def _index(self) -> None:
+        with DecoderProcess(self._stages) as process:
             for video in self._waiting:
                 try:
                     if not (video.path.is_file() or video.path.is_dir()):
                         raise InputError(NO_SUCH_FILE)
                     fingerprint = Fingerprint.of(video.path)
-                    plan = process.plan(video.path, self._stride_frames)
+                    index = process.index(video.path)
                 except OSError as error:
                     self._finish(Failure(video, f"{error.strerror}; make it readable and run again"))
                 except InputError as error:
                     self._finish(Failure(video, str(error)))
                 else:
-                    forced = self._decoder == "nvdec"
                     pays = (
-                        plan.frame_pixels >= _NVDEC_MIN_FRAME_PIXELS
-                        and plan.packet_count >= _NVDEC_MIN_PACKETS
+                        index.frame_pixels >= _NVDEC_MIN_FRAME_PIXELS
+                        and len(index.edge_seconds) > _NVDEC_MIN_FRAMES
                     )
-                    on_nvdec = plan.suits_nvdec and (forced or pays)
-                    self._submit(Attempt(video, fingerprint, plan, on_nvdec, not (on_nvdec and forced)), True)
+                    on_nvdec = index.suits_nvdec and (self._decoder == "nvdec" or pays)
+                    self._submit(video, fingerprint, index, on_nvdec, tries=0)
 
-    def _submit(self, attempt: Attempt, wait: bool) -> None:
-        for span in attempt.plan.spans:
-            self._spans.put((attempt, span), wait=wait)
+    def _submit(
+        self, video: Video, fingerprint: Fingerprint, index: FrameIndex, on_nvdec: bool, tries: int
+    ) -> None:
+        clips = sample(self._recipe, index.edge_seconds).clips
+        spans = plan_spans(index, clips, split=not self._recipe.subtract_mean_clip)
+        attempt = Attempt(video, fingerprint, index, clips, tries, spans_left=len(spans))
+        on_cpu = not (on_nvdec and self._decoder == "nvdec")
+        for rows, span in spans:
+            self._tasks.put(_Task(attempt, rows, span, on_nvdec, on_cpu), wait=not tries)
 
     def _decode_on_cpu(self) -> None:
-        with DecoderProcess(self._device, self._stages) as process:
-            for attempt, span in self._spans.take(lambda task: task[0].on_cpu):
-                self._decode(attempt, span, "pyav", process.read)
+        torch.set_num_threads(1)
+        with DecoderProcess(self._stages, str(self._device)) as process:
+            for task in self._tasks.take(lambda task: task.on_cpu):
+                self._decode(task, "pyav", process.read(task.span))
 
     def _decode_on_nvdec(self) -> None:
-        for attempt, span in self._spans.take(lambda task: task[0].on_nvdec):
-            self._decode(attempt, span, "nvdec", lambda span: read_on_nvdec(span, self._device))
+        for task in self._tasks.take(lambda task: task.on_nvdec):
+            self._decode(task, "nvdec", read_on_nvdec(task.span, self._device))
 
-    def _decode(
-        self, attempt: Attempt, span: Span, decoder: str, read: Callable[[Span], Iterator[Pictures | Tally]]
-    ) -> None:
+    def _decode(self, task: _Task, decoder: str, items: Iterator[Pictures[Tensor] | Tally]) -> None:
+        attempt = task.attempt
         if attempt.dropped:
             return
-        tally = None if attempt.plan.edge_seconds is None else Tally(attempt.plan.edge_seconds)
         try:
-            for item in read(span):
-                if isinstance(item, Tally):
-                    tally = item
-                else:
-                    self.pictures.put((attempt, item))
+            tally = self._hand_on(task, items)
         except (InputError, NvdecError, PlanMismatchError) as error:
-            self._retry(attempt, decoder, error)
+            if decoder == "nvdec":
+                log.info(
+                    "%s: NVDEC failed (%s); decoding on the CPU", attempt.video.path, error.__cause__ or error
+                )
+                self._drop(attempt, attempt.index)
+            elif isinstance(error, PlanMismatchError):
+                self._drop(attempt, replace(attempt.index, packets=None))
+            else:
+                self._drop(attempt, str(error))
             return
         with self._lock:
             attempt.decoders.add(decoder)
-            attempt.spans_done += 1
-            complete = attempt.spans_done == len(attempt.plan.spans)
-        if complete:
-            assert tally is not None
-            timeline = Timeline.strided(tally.edge_seconds, self._stride_frames)
-            self._finish(Decoded(attempt, timeline, tally.damage))
+            attempt.spans_left -= 1
+            if attempt.spans_left:
+                return
+        found = sample(self._recipe, tally.edge_seconds)
+        if np.array_equal(found.clips, attempt.clips):
+            self._finish(Decoded(attempt, found.timeline, tally.damage))
+        else:  # the packets forecast other frames than a full decode found
+            self._drop(attempt, replace(attempt.index, edge_seconds=tally.edge_seconds))
 
-    def _retry(self, attempt: Attempt, decoder: str, error: Exception) -> None:
-        """After NVDEC comes the CPU, and after the plan's shortcuts a decode of every frame."""
+    def _hand_on(self, task: _Task, items: Iterator[Pictures[Tensor] | Tally]) -> Tally:
+        tally = Tally(task.attempt.index.edge_seconds)
+
+        def frames() -> Iterator[Tensor]:
+            nonlocal tally
+            for item in items:
+                if isinstance(item, Tally):
+                    tally = item
+                else:
+                    yield preprocess(item.pixels, item.geometry, self._recipe)
+
+        runs = assemble_clips(frames(), task.span.frame_numbers, task.attempt.clips[task.rows])
+        position = task.rows.start * self._recipe.crops
+        for run in without_mean_clip(runs) if self._recipe.subtract_mean_clip else runs:
+            pixels = run.flatten(0, 1)
+            self.crops.put(Crops(task.attempt, position, pixels))
+            position += len(pixels)
+        return tally
+
+    def _drop(self, attempt: Attempt, sequel: FrameIndex | str) -> None:
+        """Try again on the CPU with another index, or fail with a reason."""
         with self._lock:
             if attempt.dropped:
                 return
             attempt.dropped = True
-        plan = attempt.plan
-        if decoder == "nvdec":
-            log.info(
-                "%s: NVDEC failed (%s); decoding on the CPU", attempt.video.path, error.__cause__ or error
-            )
-        elif isinstance(error, PlanMismatchError):
-            plan = replace(plan, spans=[Span(plan.spans[0].path, self._stride_frames)], edge_seconds=None)
+        if isinstance(sequel, str):
+            self._finish(Failure(attempt.video, sequel))
+        elif attempt.tries == _MAX_RETRIES:
+            self._finish(Failure(attempt.video, "it changes while being read; run again once it is complete"))
         else:
-            self._finish(Failure(attempt.video, str(error)))
-            return
-        self._submit(Attempt(attempt.video, attempt.fingerprint, plan, on_nvdec=False, on_cpu=True), False)
+            self._submit(attempt.video, attempt.fingerprint, sequel, on_nvdec=False, tries=attempt.tries + 1)
 
     def _finish(self, outcome: Decoded | Failure) -> None:
         self._outcomes.put(outcome)
         with self._lock:
             self._unfinished -= 1
             if self._unfinished == 0:
-                self._spans.close(discard=True)
-                self.pictures.close()
+                self._tasks.close(discard=True)
+                self.crops.close()

@@ -1,104 +1,121 @@
 """A recipe's network on a device. It is loaded when first needed, and once."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..data.errors import InputError
 from ..data.files import PathLike
-from ..models.checkpoints import HubFile, WeightsError, file_sha256
-from ..models.encoders.clip import Clip
-from ..models.encoders.vit import InferenceViT
+from ..models.checkpoints import file_sha256
+from ..models.downloads import PUBLISHED
+from ..models.encoders.clip import Clip, pretrained_clip
+from ..models.encoders.video import VIDEO_NETWORKS, for_inference, load_video_network
 from .hardware import resolve_device
-from .recipe import OPENAI_CLIP_SHA256, Recipe
+from .recipe import Recipe, load_recipe, weights_errors
 
 log = logging.getLogger(__name__)
 
-_PUBLISHED = {
-    OPENAI_CLIP_SHA256: HubFile("timm/vit_base_patch16_clip_224.openai", "open_clip_model.safetensors")
-}
-_BATCH_SIZES = {"cpu": 4, "cuda": 256}  # a CPU batch is for one core
+_BATCH_FRAMES = {"cpu": 4, "cuda": 256}  # a CPU batch is for one core
+_CUDA_BATCH_CLIPS = 32
 
 
 class Encoder:
+    """One contract for every network: `encode` maps clips, of one frame for CLIP, to features."""
+
     def __init__(
         self, recipe: Recipe, weights: PathLike | None = None, device: str | torch.device = "auto"
     ) -> None:
-        """With `weights`, `self.recipe` carries that file's hash."""
+        """`self.recipe` is `recipe` with the hash of the weights: those given, or else the published ones."""
         self.device = resolve_device(device)
-        self.batch_size = _BATCH_SIZES[self.device.type]
-        self._weights = None if weights is None else Path(weights)
-        if self._weights is not None:
-            with _as_input_error():
-                recipe = recipe.model_copy(update={"weights_sha256": file_sha256(self._weights)})
+        self.has_text = recipe.encoder not in VIDEO_NETWORKS
+        """Whether `embed_texts` gives vectors in the space of the features."""
+        self.batch_size = max(_BATCH_FRAMES[self.device.type] // recipe.clip_frames, 1)
+        if self.device.type == "cuda":
+            self.batch_size = max(self.batch_size, _CUDA_BATCH_CLIPS)
         self.recipe = recipe
+        self._weights = None if weights is None else Path(weights)
+        if weights is not None or recipe.weights_sha256 is None:
+            with weights_errors():
+                self._weights = self._weights or self._fetch()
+                self.recipe = recipe.model_copy(update={"weights_sha256": file_sha256(self._weights)})
+
+    def _fetch(self) -> Path:
+        recipe = self.recipe
+        if recipe.pretrained is None:
+            raise InputError(
+                f"the recipe names no published weights for {recipe.encoder}; pass a file with --weights"
+            )
+        if self.has_text:
+            return pretrained_clip(recipe.encoder, recipe.pretrained).file.fetch()
+        return PUBLISHED[recipe.pretrained].fetch()
+
+    def _weights_file(self) -> Path:
+        if self._weights is None:
+            path = self._fetch()
+            if file_sha256(path) != self.recipe.weights_sha256:
+                raise InputError(
+                    f"{path.resolve()}: not the weights of these features (SHA-256 {self.recipe.weights_sha256}); "
+                    "pass those with --weights, or delete this file if it is damaged"
+                )
+            self._weights = path
+        return self._weights
 
     @cached_property
     def _clip(self) -> Clip:
-        with _as_input_error():
-            return Clip(self.recipe.encoder, self._weights or self._published_weights())
-
-    def _published_weights(self) -> Path:
-        wanted = self.recipe.weights_sha256
-        if wanted not in _PUBLISHED:
-            raise InputError(
-                f"these features need the weights with SHA-256 {wanted}; pass them with --weights"
-            )
-        path = _PUBLISHED[wanted].fetch()
-        if file_sha256(path) != wanted:
-            raise InputError(f"{path.resolve()}: wrong checksum; delete it, and it will be downloaded again")
-        return path
+        with weights_errors():
+            if not self.has_text:
+                return Encoder(load_recipe("clip"), device="cpu")._clip
+            return Clip(self.recipe.encoder, self._weights_file())
 
     @cached_property
-    def _network(self) -> tuple[InferenceViT, Tensor, Tensor]:
-        """The image tower, and the scale and shift that normalise bytes for it."""
+    def _network(self) -> Callable[[Tensor], Tensor]:
+        recipe = self.recipe
         dtype = torch.float16 if self.device.type == "cuda" else torch.float32
-        tower = self._clip.image_tower(self.device, dtype)
-        if tower.image_size != self.recipe.crop_size:
+        mean, std = torch.tensor([recipe.mean, recipe.std], device=self.device)[..., None, None]
+        scale, shift = recipe.pixel_max / (255 * std), -mean / std
+        if not self.has_text:
+            with weights_errors():
+                network = for_inference(
+                    load_video_network(recipe.encoder, self._weights_file()), self.device, dtype
+                )
+            return lambda clips: network(torch.addcmul(shift, clips, scale).transpose(1, 2))
+        if self._clip.image_size != recipe.crop_size:
             raise InputError(
-                f"{self.recipe.encoder} takes {tower.image_size}-pixel crops, but the recipe's crop_size is "
-                f"{self.recipe.crop_size}; change the recipe"
+                f"{recipe.encoder} takes {self._clip.image_size}-pixel crops, but the recipe's crop_size is "
+                f"{recipe.crop_size}; change the recipe"
             )
-        mean, std = torch.tensor([self.recipe.mean, self.recipe.std], device=self.device)[..., None, None]
-        return tower, 1 / (255 * std), -mean / std
+        tower = self._clip.image_tower(self.device, dtype)
+        return lambda clips: tower(torch.addcmul(shift, clips[:, 0], scale))
 
     def load(self) -> None:
         _ = self._network
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """Unit vectors (texts, dim) in the space of the image features."""
-        return self._clip.embed_texts(texts)
+        """Unit vectors (texts, dim). A network without a text tower borrows that of the `clip` recipe."""
+        with weights_errors():
+            return self._clip.embed_texts(texts)
 
     @torch.inference_mode()
-    def encode(self, crops: Tensor) -> Tensor:
-        """uint8 (crops, 3, size, size) on the device to float32 (crops, dim)."""
+    def encode(self, clips: Tensor) -> Tensor:
+        """Pixels (clips, clip_frames, 3, size, size), 0 to 255, on the device to float32 (clips, dim)."""
         while True:
             try:
-                return torch.cat([self._encode_batch(batch) for batch in crops.split(self.batch_size)])
+                return torch.cat([self._encode_batch(batch) for batch in clips.split(self.batch_size)])
             except torch.OutOfMemoryError as error:
                 if self.batch_size == 1:
                     raise InputError(
                         f"{self.device} is out of memory; free some or use --device cpu"
                     ) from error
             self.batch_size //= 2
-            log.warning("%s is short of memory; batches now hold %d crops", self.device, self.batch_size)
+            log.warning("%s is short of memory; batches now hold %d inputs", self.device, self.batch_size)
 
-    def _encode_batch(self, crops: Tensor) -> Tensor:
-        tower, scale, shift = self._network
-        # One shape for every batch: a crop's features then do not depend on which crops came with it.
-        padded = functional.pad(crops, (0, 0, 0, 0, 0, 0, 0, self.batch_size - len(crops)))
-        return tower(torch.addcmul(shift, padded, scale))[: len(crops)].float()
-
-
-@contextmanager
-def _as_input_error() -> Iterator[None]:
-    try:
-        yield
-    except WeightsError as error:
-        raise InputError(str(error)) from error
+    def _encode_batch(self, clips: Tensor) -> Tensor:
+        count = len(clips)
+        # One shape for every batch: a clip's features then do not depend on which clips came with it.
+        if count < self.batch_size:
+            clips = torch.cat([clips, clips.new_zeros(self.batch_size - count, *clips.shape[1:])])
+        return self._network(clips)[:count].float()

@@ -1,8 +1,7 @@
-"""Which device to use, and how many cores there are."""
+"""Which device to use."""
 
 import re
 
-import joblib
 import torch
 
 from ..data.errors import InputError
@@ -21,8 +20,3 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
     if int(match[1] or 0) >= count:
         raise InputError(f"device '{name}' is not available (PyTorch sees {count} GPUs); use --device auto")
     return torch.device("cuda", int(match[1]) if match[1] else torch.cuda.current_device())
-
-
-def core_count() -> int:
-    """Cores that this process may use: container quotas and affinity count."""
-    return joblib.cpu_count()

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,6 +44,7 @@ def extract(
     *,
     recipe: RecipeLike = "clip",
     crops: int | None = None,
+    stride_seconds: float | None = None,
     weights: PathLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
@@ -55,7 +55,7 @@ def extract(
     A video that cannot be read is listed in the result's `failed` and does not stop the others.
     """
     videos = read_dataset(dataset)
-    encoder = Encoder(load_recipe(recipe, crops=crops), weights, device)
+    encoder = Encoder(load_recipe(recipe, crops=crops, stride_seconds=stride_seconds), weights, device)
     return update_store(Store(output, missing_ok=True), videos, encoder, decoder, progress)
 
 
@@ -97,8 +97,8 @@ def _extract_missing(
     counted = dict.fromkeys(sizes, 0)
     with (
         StoreWriter(result.store, encoder.recipe.to_json()) as writer,
+        encode_videos(videos, encoder, decoder) as events,
         progress_bar(f"extract on {encoder.device}", sum(sizes.values()), progress) as bar,
-        closing(encode_videos(videos, encoder, decoder)) as events,
     ):
         for event in events:
             if isinstance(event, Progress):

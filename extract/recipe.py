@@ -1,64 +1,172 @@
 """A recipe is everything that decides a feature's value."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
-from ..data.errors import InputError
+from ..data.errors import InputError, closest
 from ..data.files import PathLike
 from ..data.settings import read_mapping, validated
+from ..models.checkpoints import WeightsError
+from ..models.downloads import PUBLISHED
+from ..models.encoders.clip import pretrained_clip
+from ..models.encoders.video import VIDEO_NETWORKS
 
-OPENAI_CLIP_SHA256 = "4b8699299b1e8997753c64b052ba32031449d5d853f55a039148560ee02b820f"
+Side = Annotated[int, Field(ge=1, le=1024)]
 _CORNER_CROP_MARGIN = 256 / 224
+# Of each group exactly one is set, so giving one clears the others.
+_ALTERNATIVES = (("stride_frames", "stride_seconds", "segments"), ("short_side", "frame_size"))
 
 
 class Recipe(BaseModel):
-    """The defaults are the `clip` recipe. docs/extract.md explains each field."""
+    """docs/recipes.md explains each field. Make one with `load_recipe`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     encoder: str = "ViT-B-16-quickgelu"
-    weights_sha256: str = OPENAI_CLIP_SHA256
-    stride_frames: int = Field(16, ge=1, le=10_000)
-    tail: Literal["keep"] = "keep"
-    colour: Literal["rgb"] = "rgb"
-    resize: Literal["bicubic-antialias"] = "bicubic-antialias"
-    short_side: int = Field(224, ge=1, le=1024)
-    crop_size: int = Field(224, ge=1)
+    pretrained: str | None = "openai"
+    weights_sha256: str | None = None
+    """Unset until an `Encoder` has seen the weights."""
+
+    clip_frames: int = Field(default=1, ge=1, le=128)
+    stride_frames: int | None = Field(default=16, ge=1, le=10**9)
+    stride_seconds: float | None = Field(default=None, ge=0.001)
+    segments: int | None = Field(default=None, ge=1, le=1024)
+    tail: Literal["keep", "loop", "black", "drop", "drop-unfollowed"] = "keep"
+
+    colour: Literal["rgb", "bgr"] = "rgb"
+    resize: Literal["bicubic-antialias", "bilinear-antialias", "bilinear", "opencv-bilinear"] = (
+        "bicubic-antialias"
+    )
+    short_side: Side | None = 224
+    frame_size: tuple[Side, Side] | None = None  # width, height
+    crop_size: Side = 224
     crops: Literal[1, 3, 5, 10] = 1
+    crop_order: Literal["centre-first", "torchvision"] = "centre-first"
+    centring: Literal["round", "floor"] = "round"
+
+    pixel_max: Literal[1, 255] = 1
     mean: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.26862954, 0.26130258, 0.27577711)
-    pooling: Literal["none"] = "none"
+    subtract_mean_clip: bool = False
+    pooling: Literal["none", "sultani"] = "none"
 
     @model_validator(mode="after")
-    def _crop_fits(self) -> Self:
-        if self.crop_size > self.short_side:
-            raise ValueError(f"crop_size {self.crop_size} exceeds short_side {self.short_side}; lower it")
+    def _consistent(self) -> Self:
+        for group in _ALTERNATIVES:
+            if sum(getattr(self, name) is not None for name in group) != 1:
+                raise ValueError(f"give exactly one of {', '.join(group)}")
+        if self.crop_size > (smallest := min(self.frame_size or [self.short_side or 0])):
+            raise ValueError(
+                f"crop_size {self.crop_size} exceeds the resized frame's {smallest} pixels; lower it"
+            )
+        if self.subtract_mean_clip and (self.segments or 0) < 2:
+            raise ValueError("subtract_mean_clip needs two or more segments")
+        if self.pooling != "none" and self.segments:
+            raise ValueError("pooling needs a stride, not segments")
+        if self.tail == "black" and not self.segments:
+            raise ValueError("tail: black is for segments; use keep or loop")
+        spec = VIDEO_NETWORKS.get(self.encoder)
+        if spec is None and self.clip_frames > 1:
+            raise ValueError(
+                f"{self.encoder} takes single frames; the video encoders are {', '.join(VIDEO_NETWORKS)}"
+            )
+        if spec and not spec.accepts(self.clip_frames, self.crop_size):
+            raise ValueError(
+                f"{self.encoder} takes {'exactly' if spec.fixed_clip else 'at least'} {spec.min_frames} frames "
+                f"of {spec.min_size} pixels; change clip_frames or crop_size"
+            )
+        if spec and self.pretrained not in (None, *PUBLISHED):
+            raise ValueError(f"pretrained is '{self.pretrained}'; use one of {', '.join(PUBLISHED)}")
         return self
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
 
-RECIPES = {"clip": Recipe()}
-RecipeLike = Recipe | PathLike
+RecipeLike = Recipe | PathLike | Mapping[str, Any]
 
 
-def load_recipe(recipe: RecipeLike = "clip", *, crops: int | None = None) -> Recipe:
-    """A recipe by name, or from a YAML or JSON file of the fields that differ from `clip`."""
-    if not isinstance(recipe, Recipe):
-        if str(recipe) in RECIPES:
-            recipe = RECIPES[str(recipe)]
-        elif Path(recipe).is_file():
-            recipe = validated(Recipe, read_mapping(Path(recipe)), recipe)
-        else:
-            raise InputError(
-                f"unknown recipe '{recipe}'; use {', '.join(RECIPES)} or the path of a recipe file"
-            )
-    if crops is None:
-        return recipe
-    fields = recipe.to_json() | {"crops": crops}
-    if crops >= 5 and recipe.short_side == recipe.crop_size:  # else top and bottom corners would coincide
-        fields["short_side"] = round(recipe.crop_size * _CORNER_CROP_MARGIN)
-    return validated(Recipe, fields, "--crops")
+def load_recipe(
+    recipe: RecipeLike = "clip", *, crops: int | None = None, stride_seconds: float | None = None
+) -> Recipe:
+    """A shipped recipe's name; an open_clip `MODEL/TAG`; or the changes to one, as a mapping or a YAML file."""
+    if isinstance(recipe, Mapping):
+        recipe = _derived(recipe, "the recipe")
+    elif not isinstance(recipe, Recipe):
+        is_file = str(recipe) not in _shipped() and Path(recipe).is_file()
+        recipe = _derived(read_mapping(Path(recipe)), recipe) if is_file else _named(str(recipe))
+    changes: dict[str, Any] = {} if stride_seconds is None else {"stride_seconds": stride_seconds}
+    if crops is not None:
+        changes["crops"] = crops
+        if crops >= 5 and recipe.short_side == recipe.crop_size:  # else top and bottom corners would coincide
+            changes["short_side"] = round(recipe.crop_size * _CORNER_CROP_MARGIN)
+    return _changed(recipe, changes, "options")
+
+
+@cache
+def _shipped() -> dict[str, dict[str, Any]]:
+    return read_mapping(Path(__file__).with_name("recipes.yaml"))
+
+
+def _named(name: str) -> Recipe:
+    if (fields := _shipped().get(name.lower())) is not None:
+        base = _named(fields["base"]) if "base" in fields else Recipe()
+        return _changed(base, {key: value for key, value in fields.items() if key != "base"}, name)
+    model, _, tag = name.partition("/")
+    if not tag or Path(name).suffix.lower() in (".yaml", ".yml", ".json"):
+        meant = closest(name, _shipped())
+        choices = f"use {', '.join(_shipped())}, an open_clip MODEL/TAG, or the path of a recipe file"
+        raise InputError(f"unknown recipe '{name}'; " + (f"did you mean '{meant}'?" if meant else choices))
+    with weights_errors():
+        published = pretrained_clip(model, tag)
+    size = published.size
+    fields = {
+        "encoder": model,
+        "pretrained": tag,
+        "resize": f"{published.interpolation}-antialias",
+        **({"frame_size": (size, size)} if published.resize_mode == "squash" else {"short_side": size}),
+        "crop_size": size,
+        "mean": published.mean,
+        "std": published.std,
+    }
+    return _changed(Recipe(), fields, name)
+
+
+def _derived(fields: Mapping[str, Any], source: object) -> Recipe:
+    changes = dict(fields)
+    base = _named(str(changes.pop("base", "clip")))
+    if changes.get("encoder", base.encoder) != base.encoder:
+        if (
+            "base" not in fields
+            and changes.get("pretrained")
+            and str(changes["encoder"]) not in VIDEO_NETWORKS
+        ):
+            base = _named(
+                f"{changes['encoder']}/{changes['pretrained']}"
+            )  # for that model's own preprocessing
+        changes.setdefault("pretrained", None)
+    if changes.get("pretrained", base.pretrained) != base.pretrained:
+        changes.setdefault("weights_sha256", None)
+    return _changed(base, changes, source)
+
+
+def _changed(recipe: Recipe, changes: Mapping[str, Any], source: object) -> Recipe:
+    fields = recipe.to_json()
+    for group in _ALTERNATIVES:
+        if any(changes.get(name) is not None for name in group):
+            fields |= dict.fromkeys(group)
+    return validated(Recipe, fields | dict(changes), source)
+
+
+@contextmanager
+def weights_errors() -> Iterator[None]:
+    """`models` has an exception of its own; users should have to know only one."""
+    try:
+        yield
+    except WeightsError as error:
+        raise InputError(str(error)) from error

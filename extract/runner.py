@@ -1,13 +1,13 @@
 """The staged runner: decode, preprocess, encode and the caller's writing all overlap.
 
-    plan -> spans -> decode -> pictures -> preprocess -> crops -> batch, encode -> results -> caller
+    index -> spans -> decode -> pipe -> preprocess -> crops -> batch, encode -> results -> caller
 
 Every queue is bounded, so memory holds a few frames per stage and the features of unfinished videos.
 """
 
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,26 +16,16 @@ from torch import Tensor
 
 from ..data.shard import VideoFeatures
 from ..data.video import Video
-from .decoding import Attempt, Decoded, DecodeStage, Failure, require_decoder
+from .decoding import Attempt, Crops, Decoded, DecodeStage, Failure, require_decoder
 from .encoder import Encoder
-from .hardware import core_count
-from .preprocess import preprocess
-from .stages import Channel, Stages
+from .sampling import pool
+from .stages import Channel, Stages, core_count
 
 
 @dataclass(frozen=True)
 class Progress:
     video: Video
     fraction: float
-
-
-@dataclass(frozen=True, eq=False)
-class _Crops:
-    """Consecutive crops of one video. Crop `c` of snippet `s` has position `s * crops + c`."""
-
-    attempt: Attempt
-    position: int
-    pixels: Tensor  # (crops, 3, size, size) uint8
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +43,15 @@ class _Assembly:
     decoded: Decoded | None = None
 
 
+@contextmanager
 def encode_videos(
     videos: Sequence[Video], encoder: Encoder, decoder: str = "auto"
-) -> Generator[VideoFeatures | Failure | Progress, None, None]:
-    """Each video's features or failure, in the order they finish, with `Progress` in between."""
+) -> Iterator[Iterator[VideoFeatures | Failure | Progress]]:
+    """Each video's features or failure, in the order they finish, with `Progress` in between.
+
+    Leaving the `with` block stops every stage.
+    """
     require_decoder(decoder, encoder.device)
-    if not videos:
-        return
     on_gpu = encoder.device.type == "cuda"
     torch_threads = torch.get_num_threads()
     # One batch per core, each on one thread, leaves no core waiting at a barrier for one that is decoding.
@@ -68,17 +60,9 @@ def encode_videos(
         stack.callback(torch.set_num_threads, torch_threads)
         stages = stack.enter_context(Stages())
         results = stages.channel(encoder_count + 2)
-        crops = stages.channel(16 if on_gpu else 2)
-        decode = DecodeStage(stages, videos, encoder.recipe.stride_frames, encoder.device, decoder, results)
+        decode = DecodeStage(stages, videos, encoder.recipe, encoder.device, decoder, results)
         encoder.load()  # while the decoders start
-
-        def prepare() -> None:
-            torch.set_num_threads(1)
-            for attempt, pictures in decode.pictures.take():
-                pixels = preprocess(pictures.pixels, pictures.geometry, encoder.recipe)
-                crops.put(_Crops(attempt, pictures.first_snippet * pixels.shape[1], pixels.flatten(0, 1)))
-
-        batches, turn = _batches(crops.take(), encoder.batch_size), threading.Lock()
+        batches, turn = _batches(decode.crops.take(), encoder.batch_size), threading.Lock()
 
         def encode() -> None:
             torch.set_num_threads(1)
@@ -91,19 +75,18 @@ def encode_videos(
                     return
                 results.put(_encode(batch, encoder, stream))
 
-        stages.start("preprocess", prepare, 1 + encoder_count // 8, then=crops.close)
         stages.start("encode", encode, encoder_count)
-        yield from _assemble(results, len(videos), encoder)
+        yield _assemble(results, len(videos), encoder)
 
 
-def _batches(chunks: Iterable[_Crops], batch_size: int) -> Iterator[list[_Crops]]:
+def _batches(chunks: Iterable[Crops], batch_size: int) -> Iterator[list[Crops]]:
     """Full batches, whatever videos their crops come from; only the last may be short."""
     batch, room = [], batch_size
     for chunk in chunks:
         taken = 0
         while taken < len(chunk.pixels) and not chunk.attempt.dropped:
             piece = chunk.pixels[taken : taken + room]
-            batch.append(_Crops(chunk.attempt, chunk.position + taken, piece))
+            batch.append(Crops(chunk.attempt, chunk.position + taken, piece))
             taken, room = taken + len(piece), room - len(piece)
             if room == 0:
                 yield batch
@@ -112,7 +95,7 @@ def _batches(chunks: Iterable[_Crops], batch_size: int) -> Iterator[list[_Crops]
         yield batch
 
 
-def _encode(batch: list[_Crops], encoder: Encoder, stream: torch.cuda.Stream | None) -> _Encoded:
+def _encode(batch: list[Crops], encoder: Encoder, stream: torch.cuda.Stream | None) -> _Encoded:
     owners = [(piece.attempt, piece.position, len(piece.pixels)) for piece in batch]
     pixels = torch.cat([piece.pixels for piece in batch])
     if stream is None:
@@ -129,7 +112,7 @@ def _assemble(
 ) -> Iterator[VideoFeatures | Failure | Progress]:
     recipe = encoder.recipe
     assemblies: dict[Attempt, _Assembly] = {}
-    for result in results.take():
+    for result in results.take() if video_count else ():
         if isinstance(result, Failure):
             video_count -= 1
             yield result
@@ -143,13 +126,12 @@ def _assemble(
                 assembly = assemblies.setdefault(attempt, _Assembly())
                 assembly.parts[position], rows = rows[:count].copy(), rows[count:]
                 assembly.crop_count += count
-                frames_done = assembly.crop_count / recipe.crops * recipe.stride_frames
                 if not attempt.dropped:
-                    yield Progress(attempt.video, min(frames_done / max(attempt.plan.packet_count, 1), 1))
+                    yield Progress(attempt.video, assembly.crop_count / (len(attempt.clips) * recipe.crops))
         for attempt, assembly in list(assemblies.items()):
             if attempt.dropped:
                 del assemblies[attempt]
-            elif assembly.decoded and assembly.crop_count == len(assembly.decoded.timeline) * recipe.crops:
+            elif assembly.decoded and assembly.crop_count == len(attempt.clips) * recipe.crops:
                 video_count -= 1
                 yield _joined(assemblies.pop(attempt).parts, assembly.decoded, encoder)
         if video_count == 0:
@@ -161,10 +143,12 @@ def _joined(parts: dict[int, np.ndarray], decoded: Decoded, encoder: Encoder) ->
     features = np.concatenate([parts.pop(position) for position in sorted(parts)])
     if not np.isfinite(features).all():
         return Failure(attempt.video, "its features are not finite; check the weights, or use --device cpu")
+    rows = features.reshape(len(attempt.clips), encoder.recipe.crops, -1)
+    rows, timeline = pool(rows, decoded.timeline, encoder.recipe)
     return VideoFeatures(
         id=attempt.video.id,
-        features=features.reshape(len(decoded.timeline), encoder.recipe.crops, -1),
-        timeline=decoded.timeline,
+        features=rows,
+        timeline=timeline,
         decoder="+".join(sorted(attempt.decoders)),
         device=encoder.device.type,
         fingerprint=attempt.fingerprint,

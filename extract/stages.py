@@ -4,7 +4,14 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
+import joblib
+
 Item = TypeVar("Item")
+
+
+def core_count() -> int:
+    """Cores that this process may use: container quotas and affinity count."""
+    return joblib.cpu_count()
 
 
 class ClosedError(Exception):

@@ -1,18 +1,16 @@
 """Videos' lengths and frame times, without their features."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from ..data.errors import InputError
 from ..data.progress import progress_bar
 from .decode.pictures import Tally
 from .decode.process import DecoderProcess
-from .hardware import core_count
-from .stages import Stages
+from .decode.spans import Span
+from .stages import Stages, core_count
 
 
 def frame_times(paths: Sequence[Path], progress: bool = True) -> dict[Path, np.ndarray | InputError]:
@@ -20,7 +18,7 @@ def frame_times(paths: Sequence[Path], progress: bool = True) -> dict[Path, np.n
     waiting = iter(paths)
 
     def measure() -> None:
-        with DecoderProcess(torch.device("cpu"), stages) as process:
+        with DecoderProcess(stages) as process:
             for path in waiting:
                 results.put((path, _frame_times(path, process)))
 
@@ -36,10 +34,11 @@ def frame_times(paths: Sequence[Path], progress: bool = True) -> dict[Path, np.n
 
 def _frame_times(path: Path, process: DecoderProcess) -> np.ndarray | InputError:
     try:
-        plan = process.plan(path, stride_frames=sys.maxsize)
-        if plan.edge_seconds is not None:
-            return plan.edge_seconds
-        (tally,) = (item for item in process.read(plan.spans[0]) if isinstance(item, Tally))
+        index = process.index(path)
+        if index.packets or path.is_dir():
+            return index.edge_seconds
+        (tally,) = process.read(Span(index.path, np.empty(0, int)))
+        assert isinstance(tally, Tally)
         return tally.edge_seconds
     except InputError as error:
         return InputError(f"{path}: {error}")

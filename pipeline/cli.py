@@ -42,8 +42,15 @@ _hardware = _options(
     _network, click.option("--decoder", default="auto", metavar="D", help="auto (default), pyav or nvdec.")
 )
 _recipe = _options(
-    click.option("--recipe", metavar="NAME", help="clip (default), or a recipe file."),
-    click.option("--crops", type=int, metavar="N", help="Crops per frame: 1 (default), 3, 5 or 10."),
+    click.option(
+        "--recipe",
+        metavar="NAME",
+        help="clip (default), c3d, c3d-snippets, i3d, vadclip, sultani, tacnet, rtfm, xd, an open_clip MODEL/TAG, or a file.",
+    ),
+    click.option("--crops", type=int, metavar="N", help="1, 3, 5 or 10, instead of the recipe's."),
+    click.option(
+        "--stride-seconds", type=float, metavar="S", help="A snippet every S seconds, at any frame rate."
+    ),
 )
 _store = click.option("--store", metavar="STORE", help="Use these features, and add any that are missing.")
 _scorer = _options(
@@ -55,9 +62,13 @@ _scorer = _options(
 )
 
 
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     """Options that were left out take the Python function's defaults."""
-    return {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in options.items() if value not in (None, ())}
 
 
 def _finish(text: str, content: Any, as_json: bool, failed: Mapping[str, str] | None = None) -> None:
@@ -141,10 +152,57 @@ def detect_command(as_json: bool, **options: Any) -> None:
     _finish(summaries.detections(result, options["output"]), result.to_json(), as_json, result.failed)
 
 
+@lasvad.command("manifest")
+@click.argument("benchmark", metavar="ucf-crime|xd-violence|shanghaitech")
+@_output("CSV", "The manifest to write.")
+@click.option(
+    "--annotations", required=True, metavar="DIR", help="The benchmark's official lists and intervals."
+)
+@click.option("--videos", multiple=True, metavar="DIR", help="Its videos; may be given several times.")
+@click.option(
+    "--frames", multiple=True, metavar="CSV", help="Or their lengths, in columns `video` and `frames`."
+)
+@click.option("--overwrite", is_flag=True, help="Replace a manifest that holds something else.")
+@_reporting
+def manifest_command(as_json: bool, **options: Any) -> None:
+    """Write a benchmark's manifest from its official files."""
+    result = pipeline.manifest(**_given(options))
+    _finish(summaries.manifest(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("import")
+@click.argument("dataset")
+@_output("STORE", "The feature store to create or update.")
+@click.option("--features", required=True, metavar="DIR", help="The folder of feature files.")
+@click.option(
+    "--layout", metavar="NAME", help="npy, vadclip, rtfm, xd or sultani; by default the files tell."
+)
+@click.option("--encoder", metavar="NAME", help="clip if they are OpenAI ViT-B/16 embeddings, else unknown.")
+@click.option("--only-crops", type=_numbers, metavar="K,...", help="Take only these crops, counted from 0.")
+@click.option("--segments", type=int, metavar="N", help="Each video is pooled into N rows.")
+@click.option("--stride-frames", type=int, metavar="N", help="Each row stands for N frames.")
+@click.option("--fps", type=float, metavar="RATE", help="For videos that are not at hand (default 30).")
+@_reporting
+def import_command(as_json: bool, **options: Any) -> None:
+    """Put published features into a store."""
+    result = pipeline.import_features(**_given(options))
+    _finish(summaries.imported(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("compare")
+@click.argument("store")
+@click.argument("other", metavar="STORE")
+@_reporting
+def compare_command(as_json: bool, **options: Any) -> None:
+    """Say how close two stores' features are, and what may explain a gap."""
+    result = data.compare(**options)
+    _finish(summaries.comparison(result), result.to_json(), as_json)
+
+
 @lasvad.command("export")
 @click.argument("store")
 @_output("DIR", "Where the files go.")
-@click.option("--layout", metavar="NAME", help="npy (default): <id>.npy, shaped (snippets, crops, dim).")
+@click.option("--layout", metavar="NAME", help="npy (default), vadclip, rtfm, xd or sultani.")
 @click.option("--overwrite", is_flag=True, help="Replace files that hold something else.")
 @_reporting
 def export_command(as_json: bool, **options: Any) -> None:

@@ -18,17 +18,17 @@ class TrainConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     head: Literal["lasvad", "mil"] = "lasvad"
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     epochs: PositiveInt | None = None
     """Unset: as many as suit the size of the dataset."""
-    batch_size: int = Field(64, ge=2)
+    batch_size: int = Field(default=64, ge=2)
     learning_rate: PositiveFloat | None = None
-    """Unset: a low one for a head that starts from CLIP's own scores, else a higher one."""
+    """Unset: one that suits the head and the features."""
     weight_decay: NonNegativeFloat = 0.01
     average_weights: bool = True
-    max_steps: int = Field(256, ge=2, le=1024)
+    max_steps: int = Field(default=256, ge=2, le=1024)
     """Training pools longer videos to this many steps; scoring reads them in chunks of it."""
-    val_fraction: float = Field(0.2, gt=0, lt=1)
+    val_fraction: float = Field(default=0.2, gt=0, lt=1)
     lasvad: LasVadConfig = LasVadConfig()
     mil: MilConfig = MilConfig()
     events: EventConfig = EventConfig()

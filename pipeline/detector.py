@@ -12,7 +12,7 @@ from ..data.files import PathLike
 from ..data.shard import VideoFeatures
 from ..data.store import Store
 from ..extract.decoding import Failure
-from ..extract.recipe import Recipe
+from ..extract.recipe import load_recipe
 from ..extract.runner import Progress, encode_videos
 from .config import TrainConfig
 from .events import UNNAMED, Event, find_events, top_mean
@@ -59,7 +59,7 @@ class Detector:
         if model is None:
             descriptions = _describe(classes)
             if store is None:
-                self.source = FeatureSource.of_recipe(Recipe(), weights, device)
+                self.source = FeatureSource.of_recipe(load_recipe("clip"), weights, device)
             else:
                 self.source = FeatureSource.of_store(Store(store), weights, device)
             if not self.source.aligned:
@@ -92,7 +92,9 @@ class Detector:
             raise InputError(
                 f"{video}: holds {len(videos)} videos; call the detector on each, or use `detect`"
             )
-        (result,) = (r for r in encode_videos(videos, self.source.extractor()) if not isinstance(r, Progress))
+        with encode_videos(videos, self.source.extractor()) as results:
+            finished = [result for result in results if not isinstance(result, Progress)]
+        result = finished[0]
         if isinstance(result, Failure):
             raise InputError(f"{video}: {result.reason}")
         return next(self.detect([result]))

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..data.timeline import Timeline
-from ..models.heads.base import TOP_FRACTION
 
+TOP_FRACTION = 16
 UNNAMED = "anomaly"
 """The class of an event from a scorer that does not name anomalies."""
 
@@ -15,12 +15,12 @@ UNNAMED = "anomaly"
 class EventConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    video_threshold: float = Field(0.1, ge=0, le=1)  # theta_v
-    snippet_threshold: float = Field(0.2, ge=0, lt=1)  # theta_s
-    threshold_step: float = Field(0.1, ge=0.01)
+    video_threshold: float = Field(default=0.1, ge=0, le=1)  # theta_v
+    snippet_threshold: float = Field(default=0.2, ge=0, lt=1)  # theta_s
+    threshold_step: float = Field(default=0.1, ge=0.01)
     """Thresholds rise from `snippet_threshold` by this much; one alone would leave NMS nothing to do."""
-    outer_fraction: float = Field(0.25, gt=0)
-    nms_iou: float = Field(0.0, ge=0, le=1)
+    outer_fraction: float = Field(default=0.25, gt=0)
+    nms_iou: float = Field(default=0.0, ge=0, le=1)
 
 
 @dataclass(frozen=True)
@@ -148,5 +148,6 @@ def find_events(
             peak_score=float(anomaly[start:end].max()),
         )
         for column, start, end, confidence in found
+        if timeline.frames[start, 0] < timeline.frames[end - 1, 1]  # segments of a short video can be empty
     ]
     return sorted(events, key=lambda event: (event.start_frame, -event.confidence))

@@ -15,7 +15,7 @@ from ..data.store import Store
 from ..data.video import Video
 from ..extract.encoder import Encoder
 from ..extract.job import Extraction, update_store
-from ..extract.recipe import Recipe
+from ..extract.recipe import Recipe, load_recipe
 
 CACHE_FOLDER = "features"
 """Without a store, features are kept in this subfolder of the output."""
@@ -31,7 +31,7 @@ class FeatureSource:
         self._imported = "imported" in recipe
         # Imported features come with no network, so their class texts go through the default CLIP.
         self.encoder = Encoder(
-            Recipe() if self._imported else validated(Recipe, recipe, origin), weights, device
+            load_recipe("clip") if self._imported else validated(Recipe, recipe, origin), weights, device
         )
         if not self._imported and self.encoder.recipe.to_json() != recipe:
             raise InputError(
@@ -56,7 +56,7 @@ class FeatureSource:
     @property
     def aligned(self) -> bool:
         """Whether the features share a space with `class_texts`."""
-        return self.recipe["encoder"] == self.encoder.recipe.encoder
+        return self.encoder.has_text and self.recipe["encoder"] == self.encoder.recipe.encoder
 
     def extractor(self) -> Encoder:
         if self._imported:

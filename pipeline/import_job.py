@@ -6,7 +6,7 @@ from typing import Any
 from ..data.dataset import DatasetLike
 from ..data.files import PathLike
 from ..data.layouts import importing
-from .measuring import frame_times
+from ..extract.timing import frame_times
 
 
 def import_features(

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..data.benchmarks.assembly import Manifest as Manifest
 from ..data.benchmarks.assembly import write_benchmark
 from ..data.files import PathLike
-from .measuring import frame_times
+from ..extract.timing import frame_times
 
 
 def manifest(

@@ -11,6 +11,8 @@ ucf-crime: &paper
     attention_heads: 1
     window_steps: 8
     input_dropout: 0.0
+    motion: false
+    smoothing_steps: 0
     graph_temperature: 1.0
     text_prior: false
     text_temperature: 0.07
@@ -18,7 +20,7 @@ ucf-crime: &paper
     consistency_weight: 0.3
     prototype_momentum: 0.1
     contrast_weight: 1.0
-    acc_centred: false
+    acc_quantile: null
     acc_threshold: 0.9
     rectification: 0.5
     pseudo_label_weight: 1.0

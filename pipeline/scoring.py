@@ -64,7 +64,7 @@ def _score_group(head: Head, videos: list[VideoFeatures], chunk_steps: int) -> l
     sums: dict[int, np.ndarray] = {}  # columns: chunks seen, anomaly, classes
     while chunks:
         batch = [chunks.pop() for _ in range(min(len(chunks), max(_BATCH_STEPS // len(chunks[-1][2]), 1)))]
-        scores = head(*padded([crop for _, _, crop in batch], head.standardiser.mean.device))
+        scores = head(*padded([crop for _, _, crop in batch], head.device))
         anomaly = scores.anomaly[..., None]
         columns = [torch.ones_like(anomaly), anomaly, *([] if scores.classes is None else [scores.classes])]
         for (number, start, crop), values in zip(batch, torch.cat(columns, dim=2).cpu().numpy(), strict=True):

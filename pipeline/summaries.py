@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ..data.comparison import Comparison
+    from ..data.layouts.importing import Import
     from ..extract.job import Extraction
     from .demo_job import Demo
     from .detection import Detections
     from .evaluation.report import Evaluation
+    from .manifest_job import Manifest
     from .training.job import Training
 
 _FIGURE_NAMES = {
@@ -38,6 +41,43 @@ def extraction(result: Extraction) -> str:
         f"{result.store.path}: {len(result.extracted)} extracted, {len(result.reused)} already there, "
         f"{len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
     )
+
+
+def imported(result: Import) -> str:
+    return (
+        f"{result.store.path}: {len(result.imported)} imported from the {result.layout} layout, "
+        f"{len(result.reused)} already there, {len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
+    )
+
+
+def manifest(result: Manifest) -> str:
+    lines = [f"{result.path}: {result.benchmark}, {len(result.classes)} classes"]
+    lines += [
+        f"  {split}: {count:,} videos, {result.frames.get(split, 0):,} frames counted"
+        for split, count in result.videos.items()
+    ]
+    return "\n".join([*lines, *result.notes])
+
+
+def comparison(result: Comparison) -> str:
+    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in result.verdicts.items())
+    lines = [
+        f"{len(result.videos)} videos ({verdicts}): mean cosine {result.cosine:.5f}, relative L2 {result.relative_l2:.4f}"
+    ]
+    if result.causes:
+        causes = ", ".join(f"{cause} in {count}" for cause, count in result.causes.items())
+        lines.append(f"Likely causes: {causes}. With those undone, mean cosine {result.aligned_cosine:.5f}")
+    if result.only_in_store or result.only_in_other:
+        lines.append(
+            f"Unmatched: {len(result.only_in_store)} in the first store, {len(result.only_in_other)} in the second"
+        )
+    furthest = sorted(result.videos.items(), key=lambda item: -item[1].relative_l2)[:_VIDEOS_SHOWN]
+    for video_id, video in furthest:
+        lines.append(
+            f"  {video_id}: cosine {video.cosine:.5f}, relative L2 {video.relative_l2:.4f}, {video.verdict}"
+        )
+        lines += [f"    {line}" for line in video.causes.values()]
+    return "\n".join(lines + ["  --json lists every video"] * (len(result.videos) > _VIDEOS_SHOWN))
 
 
 def training(result: Training) -> str:

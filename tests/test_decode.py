@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image
 from videos import PixelEncoder, numbered_frame, pixels_of, plain_decode, run, shown_numbers, write_video
 
-from lasvad.extract.decode import plan as planning
-from lasvad.extract.decode import process
+from lasvad.extract.decode import process, spans
+from lasvad.extract.decode.index import index_video
 from lasvad.extract.decode.pictures import Pictures
 from lasvad.extract.decode.reader import read_span
 from lasvad.extract.decoding import Failure
@@ -39,13 +39,23 @@ ENCODINGS = {
 }
 
 
-def plan_of(path, stride_frames):
-    planner = planning.plan(path, stride_frames)
+def index_of(path):
+    indexer = index_video(path)
     while True:
         try:
-            next(planner)
+            next(indexer)
         except StopIteration as stop:
             return stop.value
+
+
+def planned_frames(path, clips):
+    """Each row's frames, read span by span in this process."""
+    rows = []
+    for own, span in spans.plan_spans(index_of(path), clips):
+        items = read_span(span, lambda chunk: [frame.to_ndarray(format="rgb24") for frame in chunk])
+        frames = [frame for item in items if isinstance(item, Pictures) for frame in item.pixels]
+        rows.append(np.stack(frames)[np.searchsorted(span.frame_numbers, clips[own])])
+    return torch.from_numpy(np.concatenate(rows)).movedim(-1, 2)
 
 
 def test_every_encoding_gives_the_frames_and_times_of_a_plain_decode(tmp_path):
@@ -53,7 +63,9 @@ def test_every_encoding_gives_the_frames_and_times_of_a_plain_decode(tmp_path):
     for path, result in zip(paths, run(paths), strict=True):
         assert torch.equal(pixels_of(result), plain_decode(path)[::16]), path.name
         assert result.timeline.frames.tolist() == [[n, min(n + 16, 100)] for n in range(0, 100, 16)]
-        np.testing.assert_allclose(result.timeline.seconds, result.timeline.frames / 25, atol=0.002, err_msg=path.name)
+        np.testing.assert_allclose(
+            result.timeline.seconds, result.timeline.frames / 25, atol=0.002, err_msg=path.name
+        )
         assert result.damage is None, path.name
 
 
@@ -61,32 +73,31 @@ def test_every_encoding_gives_the_frames_and_times_of_a_plain_decode(tmp_path):
 @given(
     frames=st.integers(1, 90),
     stride=st.integers(1, 40),
+    clip_frames=st.sampled_from([1, 1, 16]),
     group=st.integers(1, 30),
     b_frames=st.integers(0, 4),
     open_groups=st.booleans(),
     suffix=st.sampled_from([".mp4", ".mkv"]),
 )
-def test_spans_skip_packets_but_not_pixels(tmp_path_factory, frames, stride, group, b_frames, open_groups, suffix):
+def test_spans_skip_packets_but_not_pixels(
+    tmp_path_factory, frames, stride, clip_frames, group, b_frames, open_groups, suffix
+):
     x264 = f"keyint={group}:bframes={b_frames}:b-adapt=0:open-gop={int(open_groups)}"
     path = write_video(tmp_path_factory.mktemp("v") / f"v{suffix}", frames, options={"x264-params": x264})
+    clips = np.minimum(np.arange(0, frames, stride)[:, None] + np.arange(clip_frames), frames - 1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(planning, "_SPAN_PIXELS", 1)  # a span at every restart point
-        spans = plan_of(path, stride).spans
-    found = {}
-    for span in spans:
-        for item in read_span(span, lambda chunk: [frame.to_ndarray(format="rgb24") for frame in chunk]):
-            if isinstance(item, Pictures):
-                found.update(enumerate(item.pixels, item.first_snippet))
-    expected = plain_decode(path)[::stride].permute(0, 2, 3, 1).numpy()
-    np.testing.assert_array_equal([found[number] for number in range(len(found))], expected)
+        patch.setattr(spans, "_SPAN_PIXELS", 1)  # a span at every restart point
+        assert torch.equal(planned_frames(path, clips), plain_decode(path)[clips])
 
 
 def test_a_long_video_is_split_and_partly_skipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(planning, "_SPAN_PIXELS", 64 * 64 * 50)
+    monkeypatch.setattr(spans, "_SPAN_PIXELS", 64 * 64 * 50)
     path = write_video(tmp_path / "v.mp4", 200, options={"x264-params": "keyint=25:scenecut=0:b-adapt=0"})
-    spans = plan_of(path, 16).spans
-    assert len(spans) == 4
-    assert sum(span.packets.needed.sum() for span in spans) < 170
+    planned = spans.plan_spans(index_of(path), np.arange(0, 200, 16)[:, None])
+    assert len(planned) == 4
+    assert sum(span.packets.needed.sum() for _, span in planned) < 170
+    (result,) = run([path])
+    assert shown_numbers(pixels_of(result)) == list(range(0, 200, 16))
 
 
 def test_variable_frame_rate_keeps_the_players_times(tmp_path):
@@ -238,12 +249,7 @@ def test_real_formats_have_the_frames_of_a_plain_decode(shared):
     paths = sorted(path for path in (shared / "data/formats").glob("*/*") if path.suffix != ".md")
     assert len(paths) > 20
     for path in paths:
-        expected = plain_decode(path)[::7].permute(0, 2, 3, 1).numpy()
-        found = [
-            frame
-            for span in plan_of(path, 7).spans
-            for item in read_span(span, lambda chunk: [frame.to_ndarray(format="rgb24") for frame in chunk])
-            if isinstance(item, Pictures)
-            for frame in item.pixels
-        ]
-        np.testing.assert_array_equal(found, expected, err_msg=path.name)
+        frames = plain_decode(path)
+        clips = np.arange(0, len(frames), 7)[:, None]
+        assert len(index_of(path).edge_seconds) == len(frames) + 1, path.name
+        assert torch.equal(planned_frames(path, clips), frames[clips]), path.name

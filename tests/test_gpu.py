@@ -82,7 +82,7 @@ def test_half_precision_is_close_to_full(tmp_path, tiny):
 
 def test_batches_shrink_when_memory_runs_out(tiny):
     encoder = Encoder(load_recipe(tiny["recipe"]), tiny["weights"], "cuda")
-    crops = torch.randint(256, (100, 3, 32, 32), dtype=torch.uint8, device="cuda")
+    crops = torch.randint(256, (100, 1, 3, 32, 32), dtype=torch.uint8, device="cuda")
     expected = encoder.encode(crops)
     encoder.batch_size = 2**17
     torch.cuda.empty_cache()

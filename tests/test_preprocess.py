@@ -15,7 +15,8 @@ from lasvad.extract import Recipe, extract, load_recipe
 from lasvad.extract.colour import nv12_to_rgb
 from lasvad.extract.decode.pictures import Geometry
 from lasvad.extract.encoder import Encoder
-from lasvad.extract.preprocess import crop, preprocess, resize_bytes, resize_floats
+from lasvad.extract.preprocess import assemble_clips, crop, preprocess
+from lasvad.extract.resize import pillow, pillow_in_floats
 
 sides = st.integers(8, 120)
 
@@ -45,12 +46,13 @@ def test_tensor_colour_conversion_gives_swscales_pixels(colour_space, colour_ran
     assert error <= (0 if platform.machine() == "x86_64" else 4)
 
 
-@pytest.mark.parametrize("resize", [resize_bytes, resize_floats])
+@pytest.mark.parametrize("resize", [pillow, pillow_in_floats])
+@pytest.mark.parametrize("mode", ["bicubic", "bilinear"])
 @given(height=sides, width=sides, size=st.tuples(sides, sides))
-def test_resizing_is_pillows(resize, height, width, size):
+def test_resizing_is_pillows(resize, mode, height, width, size):
     pixels = midtones(height, width, 3)
-    expected = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.BICUBIC))
-    ours = resize(torch.from_numpy(pixels).permute(2, 0, 1)[None], size)[0].permute(1, 2, 0)
+    expected = np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling[mode.upper()]))
+    ours = resize(torch.from_numpy(pixels).permute(2, 0, 1)[None], size, mode)[0].permute(1, 2, 0)
     error = ours.numpy().astype(int) - expected
     assert np.abs(error).max() <= 2
     assert abs(error.mean()) < 0.2
@@ -70,14 +72,26 @@ def test_crops_are_the_centre_then_the_corners_then_their_mirrors():
     frames = torch.from_numpy(noise(2, 3, 20, 31))
     *corners, centre = vision.five_crop(frames, 16)
     five = torch.stack([centre, *corners], dim=1)
-    assert torch.equal(crop(frames, 16, 5), five)
-    assert torch.equal(crop(frames, 16, 10), torch.cat([five, five.flip(-1)], dim=1))
+    assert torch.equal(crop(frames, Recipe(crop_size=16, crops=5)), five)
+    assert torch.equal(crop(frames, Recipe(crop_size=16, crops=10)), torch.cat([five, five.flip(-1)], dim=1))
 
 
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
 def test_three_crops_cover_the_whole_frame(shape):
     frames = torch.arange(16 * 40).reshape(1, 1, *shape)
-    assert crop(frames, 16, 3).unique().numel() == frames.numel()
+    assert crop(frames, Recipe(crop_size=16, crops=3)).unique().numel() == frames.numel()
+
+
+@given(data=st.data(), rows=st.integers(1, 12), clip_frames=st.integers(1, 5), chunk=st.integers(1, 9))
+def test_clips_are_assembled_however_their_frames_arrive(data, rows, clip_frames, chunk):
+    numbers = data.draw(
+        st.lists(st.integers(-1, 30), min_size=rows * clip_frames, max_size=rows * clip_frames)
+    )
+    clips = np.array([0, *numbers[1:]]).reshape(rows, clip_frames)
+    wanted = np.unique(clips[clips >= 0])
+    frames = torch.tensor(wanted + 1).reshape(-1, 1, 1, 1, 1)
+    found = torch.cat(list(assemble_clips(frames.split(chunk), wanted, clips)))
+    assert found.reshape(clips.shape).tolist() == (clips + 1).tolist()  # -1 is a black frame
 
 
 def test_corner_crops_get_a_margin():
@@ -93,7 +107,7 @@ def test_real_clip_matches_pyav_pillow_and_open_clip(shared, tmp_path):
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", pretrained="openai")
     videos = [v for v in read_dataset(shared / "data/cctv/manifest.csv") if v.frame_count < 400]
     store = extract(videos, tmp_path, device="cpu", progress=False).store
-    encoder = Encoder(Recipe(), device="cpu")
+    encoder = Encoder(load_recipe("clip"), device="cpu")
     assert len(videos) == 2
     for video in videos:
         with av.open(video.path) as container:
@@ -101,7 +115,7 @@ def test_real_clip_matches_pyav_pillow_and_open_clip(shared, tmp_path):
         with torch.no_grad():
             expected = model.eval().encode_image(torch.stack([transform(f.to_image()) for f in frames]))
         pixels = torch.cat([nv12_to_rgb(*nv12_planes(frame), 2, False) for frame in frames])
-        as_on_gpu = encoder.encode(crop(resize_floats(pixels, (224, 298)), 224, 1)[:, 0])
+        as_on_gpu = encoder.encode(crop(pillow_in_floats(pixels, (224, 298), "bicubic"), encoder.recipe))
         for features in (torch.from_numpy(store[video.id].features[:, 0]), as_on_gpu):
             assert functional.cosine_similarity(features, expected).min() > 0.9995
             torch.testing.assert_close(features.norm(dim=1), expected.norm(dim=1), rtol=0.01, atol=0)

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from lasvad.data import Video
-from lasvad.extract import Recipe
+from lasvad.extract import load_recipe
 from lasvad.extract.decoding import Failure
 from lasvad.extract.runner import Progress, encode_videos
 
@@ -31,7 +31,16 @@ def shown_numbers(pixels):
 
 
 def write_video(
-    path, frames=40, *, size=(64, 64), codec="libx264", pix_fmt="yuv420p", fps=25, pts=None, options=None, tag=None
+    path,
+    frames=40,
+    *,
+    size=(64, 64),
+    codec="libx264",
+    pix_fmt="yuv420p",
+    fps=25,
+    pts=None,
+    options=None,
+    tag=None,
 ):
     """`frames` is a count or RGB arrays. `pts` is in milliseconds. `tag(stream)` may label the stream."""
     if isinstance(frames, int):
@@ -64,7 +73,7 @@ class PixelEncoder:
     """Stands in for a network: a crop's features are its pixels, so tests see what the runner fed it."""
 
     def __init__(self, size=64, device="cpu", batch_size=4, **recipe):
-        self.recipe = Recipe(**{"short_side": size, "crop_size": size, **recipe})
+        self.recipe = load_recipe({"short_side": size, "crop_size": size, **recipe})
         self.device = torch.device(device)
         self.batch_size = batch_size
         self.batches = []
@@ -80,7 +89,8 @@ class PixelEncoder:
 def run(paths, encoder=None, decoder="auto"):
     """Each path's `VideoFeatures` or `Failure`."""
     videos = [Video(str(number), path) for number, path in enumerate(paths)]
-    results = [r for r in encode_videos(videos, encoder or PixelEncoder(), decoder) if not isinstance(r, Progress)]
+    with encode_videos(videos, encoder or PixelEncoder(), decoder) as events:
+        results = [event for event in events if not isinstance(event, Progress)]
     return sorted(results, key=lambda r: int(r.video.id if isinstance(r, Failure) else r.id))
 
 

@@ -7,7 +7,7 @@ from statistics import mode
 import numpy as np
 
 from ..errors import InputError
-from ..timeline import Timeline
+from ..timeline import Timeline, segment_starts
 from .formats import SEGMENTS, STRIDE_FRAMES, Layout
 
 Size = tuple[int, int | None]
@@ -31,15 +31,13 @@ class Sampling:
         return whole - 1 <= row_count <= whole + 2
 
     def timeline(self, row_count: int, edge_seconds: np.ndarray) -> Timeline:
-        """Rows that cover every frame once. `edge_seconds` is (frames + 1,), as for `Timeline.strided`."""
+        """Rows that cover every frame once. `edge_seconds` is (frames + 1,), as for `Timeline.from_starts`."""
         frame_count = len(edge_seconds) - 1
-        rows = np.arange(row_count, dtype=np.int64)
         if self.stride_frames:
-            starts = np.minimum(rows * self.stride_frames, frame_count)
+            starts = np.minimum(np.arange(row_count) * self.stride_frames, frame_count)
         else:
-            starts = -(-rows * frame_count // row_count)  # frame f is in segment f * segments // frames
-        frames = np.stack([starts, np.append(starts[1:], frame_count)], axis=1)
-        return Timeline(frames, edge_seconds[frames])
+            starts = segment_starts(frame_count, row_count)
+        return Timeline.from_starts(starts, edge_seconds)
 
 
 def mostly_fits(sampling: Sampling, sizes: Sequence[Size]) -> bool:

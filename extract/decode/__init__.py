@@ -1,1 +1,1 @@
-"""Which frames a video holds, and their pixels. Only `nvdec` and `process` import torch."""
+"""Which frames a video holds, and their pixels. Decoder processes never import torch."""

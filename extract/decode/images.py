@@ -10,15 +10,13 @@ from ...data.timeline import DEFAULT_FPS
 from ...data.video import numbered_images
 from .container import require_supported_size
 from .pictures import Geometry, Pictures, Tally
-from .plan import Span
+from .spans import Span
 
 
 def read_images(span: Span) -> Iterator[Pictures[np.ndarray] | Tally]:
-    """uint8 RGB (1, height, width, 3) for each snippet, then the folder's `Tally`."""
+    """uint8 RGB (1, height, width, 3) for each wanted frame, then the folder's `Tally`."""
     paths = numbered_images(span.path)
-    if not paths:
-        raise InputError("the folder holds no numbered images; list a video or a folder of frames")
-    for snippet, path in enumerate(paths[:: span.stride_frames]):
+    for path in (paths[number] for number in span.frame_numbers):
         try:
             with Image.open(path, formats=("JPEG", "PNG", "BMP", "TIFF", "WEBP")) as image:
                 require_supported_size(*image.size)
@@ -28,5 +26,5 @@ def read_images(span: Span) -> Iterator[Pictures[np.ndarray] | Tally]:
                 pixels = np.asarray(upright.convert("RGB"))
         except (OSError, Image.DecompressionBombError) as error:
             raise InputError(f"{path.name} cannot be read ({error}); replace it") from error
-        yield Pictures(snippet, pixels[None], Geometry())
+        yield Pictures(pixels[None], Geometry())
     yield Tally(np.arange(len(paths) + 1) / DEFAULT_FPS)

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..colour import nv12_to_rgb
 from .pictures import Pictures, Tally
-from .plan import Span
 from .reader import read_span
+from .spans import Span
 
 _FULL_RANGE = 2
 

@@ -23,9 +23,8 @@ class Geometry:
 
 @dataclass(frozen=True, eq=False)
 class Pictures(Generic[Pixels]):
-    """The frames of consecutive snippets."""
+    """The next few of a span's wanted frames."""
 
-    first_snippet: int
     pixels: Pixels
     geometry: Geometry
 

@@ -8,15 +8,16 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, Self
 
 from ...data.errors import InputError
 from ..stages import Stages
 from .pictures import Pictures, Tally
-from .plan import Plan, Span
+from .index import FrameIndex
+from .spans import Span
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 TIMEOUT_SECONDS = 120.0
 """How long a decoder may work without giving a sign of life."""
@@ -29,7 +30,7 @@ class DecoderProcess:
     A plain subprocess, unlike `multiprocessing`, neither imports torch nor runs the caller's script again.
     """
 
-    def __init__(self, device: torch.device, stages: Stages) -> None:
+    def __init__(self, stages: Stages, device: str = "cpu") -> None:
         self._device = device
         self._process: Any = None
         stages.on_stop(self._interrupt)
@@ -40,10 +41,10 @@ class DecoderProcess:
     def __exit__(self, *_: object) -> None:
         self._stop()
 
-    def plan(self, path: Path, stride_frames: int) -> Plan:
-        return list(self._ask((path.absolute(), stride_frames)))[-1]
+    def index(self, path: Path) -> FrameIndex:
+        return list(self._ask(path.absolute()))[-1]
 
-    def read(self, span: Span) -> Iterator[Pictures[Tensor] | Tally]:
+    def read(self, span: Span) -> Iterator[Pictures["Tensor"] | Tally]:
         """Pixels are uint8 RGB (frames, 3, height, width) on the device."""
         return self._ask(span)
 
@@ -68,8 +69,10 @@ class DecoderProcess:
         if not isinstance(message, StopIteration):
             raise message
 
-    def _with_pixels(self, header: Pictures[Any], process: Any) -> Pictures[Tensor]:
-        pixels = torch.empty(header.pixels, dtype=torch.uint8, pin_memory=self._device.type == "cuda")
+    def _with_pixels(self, header: Pictures[Any], process: Any) -> Pictures["Tensor"]:
+        import torch  # slow to import, and counting frames does without it
+
+        pixels = torch.empty(header.pixels, dtype=torch.uint8, pin_memory=self._device != "cpu")
         if process.stdout.readinto(pixels.numpy().data) < pixels.numel():
             raise EOFError
         return replace(header, pixels=pixels.to(self._device, non_blocking=True).permute(0, 3, 1, 2))
@@ -99,4 +102,7 @@ class DecoderProcess:
         if process := self._process:
             self._process = None
             process.kill()
-            process.communicate()
+            with contextlib.suppress(OSError):  # an unsent request cannot be flushed to a dead process
+                process.stdin.close()
+            process.stdout.close()
+            process.wait()

@@ -1,4 +1,4 @@
-"""Decoding a span's sampled frames with PyAV. The same code drives the CPU and NVDEC."""
+"""Decoding a span's wanted frames with PyAV. The same code drives the CPU and NVDEC."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -13,7 +13,8 @@ from av.video.stream import VideoStream
 from ...data.errors import InputError
 from .container import frame_edge_seconds, open_video, require_supported_size
 from .pictures import Geometry, Pictures, Pixels, Tally, chunk_length
-from .plan import Packets, Span, ends_early
+from .index import NO_FRAMES, ends_early
+from .spans import Packets, Span
 
 # Encoders tag near-square pixels such as 267:268 to keep a round display size; nobody sees it.
 _SQUARE_PIXEL_TOLERANCE = 0.02
@@ -26,13 +27,12 @@ class PlanMismatchError(Exception):
 def read_span(
     span: Span, convert: Callable[[list[av.VideoFrame]], Pixels], hwaccel: HWAccel | None = None
 ) -> Iterator[Pictures[Pixels] | Tally]:
-    """The span's sampled frames in display order; after those of a whole video, its `Tally`."""
+    """The span's wanted frames in display order; after those of a whole video, its `Tally`."""
     with open_video(span.path, hwaccel) as (container, stream):
         if span.packets is None:
-            items = _every_frame(container, stream, span.stride_frames, tolerate_damage=hwaccel is None)
+            items = _every_frame(container, stream, span.frame_numbers, tolerate_damage=hwaccel is None)
         else:
             items = _planned_frames(container, stream, span.packets)
-        first_snippet = span.first_snippet
         geometry = None
         for group in _chunks(items):
             if isinstance(group, Tally):
@@ -40,13 +40,12 @@ def read_span(
                 continue
             geometry = geometry or _geometry(group[0], stream)
             require_supported_size(round(group[0].width * geometry.pixel_aspect), group[0].height)
-            yield Pictures(first_snippet, convert(group), geometry)
-            first_snippet += len(group)
+            yield Pictures(convert(group), geometry)
 
 
 def _planned_frames(container: InputContainer, stream: VideoStream, plan: Packets) -> Iterator[av.VideoFrame]:
     codec = stream.codec_context
-    sampled = set(plan.sampled_pts.tolist())
+    wanted = set(plan.wanted_pts.tolist())
 
     def decoded() -> Iterator[av.VideoFrame]:
         first_pts, last_pts = int(plan.pts[0]), int(plan.pts.max())
@@ -60,7 +59,7 @@ def _planned_frames(container: InputContainer, stream: VideoStream, plan: Packet
             if packet.pts != pts:
                 raise PlanMismatchError
             if needed:
-                codec.skip_frame = "NONREF" if plan.skip_unreferenced and pts not in sampled else "DEFAULT"
+                codec.skip_frame = "NONREF" if plan.skip_unreferenced and pts not in wanted else "DEFAULT"
                 yield from codec.decode(packet)
         yield from codec.decode(None)
 
@@ -71,19 +70,20 @@ def _planned_frames(container: InputContainer, stream: VideoStream, plan: Packet
             if frame.is_corrupt or frame.pts is None or frame.pts <= latest_pts:
                 raise PlanMismatchError
             latest_pts = frame.pts
-            if frame.pts in sampled:
+            if frame.pts in wanted:
                 found += 1
                 yield frame
     except av.FFmpegError as error:
         raise PlanMismatchError from error
-    if found != len(sampled):
+    if found != len(wanted):
         raise PlanMismatchError
 
 
 def _every_frame(
-    container: InputContainer, stream: VideoStream, stride_frames: int, tolerate_damage: bool
+    container: InputContainer, stream: VideoStream, frame_numbers: np.ndarray, tolerate_damage: bool
 ) -> Iterator[av.VideoFrame | Tally]:
     """A frame that fails to decode keeps its place, filled by the next good one, so nothing later shifts."""
+    wanted = set(frame_numbers.tolist())
     pts: list[float] = []
     packet_count = bad_count = unfilled = 0
     cut_short = False
@@ -112,12 +112,12 @@ def _every_frame(
             bad_count += frame.is_corrupt
             pts.append(np.nan if frame.pts is None else frame.pts)
             for number in range(len(pts) - 1 - unfilled, len(pts)):
-                if number % stride_frames == 0:
+                if number in wanted:
                     yield frame
             unfilled = 0
     del pts[len(pts) - unfilled :]
     if not pts:
-        raise InputError("no frame of it can be decoded; replace or remove it")
+        raise InputError(NO_FRAMES)
     edge_seconds = frame_edge_seconds(container, stream, np.array(pts, float))
     damage = [f"{bad_count} frames are corrupt"] if bad_count else []
     if cut_short or ends_early(container, stream, packet_count, edge_seconds[-1]):

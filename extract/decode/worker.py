@@ -20,11 +20,12 @@ from av.video.reformatter import VideoReformatter
 from ...data.errors import InputError
 from .images import read_images
 from .pictures import Pictures
-from .plan import Span, plan
+from .index import index_video
+from .spans import Span
 from .reader import PlanMismatchError, read_span
 
 
-def _answer(request: Span | tuple[Path, int]) -> Iterator[object]:
+def _answer(request: Span | Path) -> Iterator[object]:
     reformatter = VideoReformatter()
 
     def to_rgb(frames: list[av.VideoFrame]) -> np.ndarray:
@@ -32,7 +33,7 @@ def _answer(request: Span | tuple[Path, int]) -> Iterator[object]:
 
     try:
         if not isinstance(request, Span):
-            yield (yield from plan(*request))
+            yield (yield from index_video(request))
         elif request.path.is_dir():
             yield from read_images(request)
         else:

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-TOP_FRACTION = 16
-
 
 @dataclass(frozen=True)
 class Scores:
@@ -20,7 +18,7 @@ class Scores:
 
 
 class Standardiser(nn.Module):
-    """Scales features to unit length, then to the training set's mean and spread."""
+    """Subtracts the training set's mean and divides by its overall spread."""
 
     mean: Tensor
     spread: Tensor
@@ -28,17 +26,16 @@ class Standardiser(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.register_buffer("mean", torch.zeros(dim))
-        self.register_buffer("spread", torch.tensor(dim**-0.5))
+        self.register_buffer("spread", torch.tensor(1.0))
 
-    def fit(self, mean_of_unit_features: Tensor) -> None:
-        self.mean.copy_(mean_of_unit_features)
-        # Unit vectors have a total variance of one minus their mean's squared length.
-        self.spread.copy_(((1 - self.mean.square().sum()).clamp_min(1e-4) / len(self.mean)).sqrt())
+    def fit(self, values: Tensor, mask: Tensor) -> None:
+        """`values` is (B, T, dim)."""
+        own = values[mask]
+        self.mean.copy_(own.mean(dim=0))
+        self.spread.copy_((own - self.mean).square().mean().sqrt().clamp_min(1e-4))
 
-    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
-        """(B, T, D) to the same, zero at padded steps."""
-        own = mask[..., None]
-        return (functional.normalize(features.where(own, 0), dim=-1) - self.mean) / self.spread * own
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.spread
 
     def undo(self, standardised: Tensor) -> Tensor:
         return standardised * self.spread + self.mean
@@ -49,6 +46,18 @@ class Head(nn.Module):
         super().__init__()
         self.standardiser = Standardiser(dim)
 
+    @property
+    def device(self) -> torch.device:
+        return self.standardiser.mean.device
+
+    def fit_inputs(self, features: Tensor, mask: Tensor) -> None:
+        """Before training: learn the scale of the inputs from a sample of them, (B, T, D)."""
+        self.standardiser.fit(unit_features(features, mask), mask)
+
+    def quick_parameters(self) -> list[nn.Parameter]:
+        """Parameters too few to overfit, which train at a high rate whatever the others' is."""
+        return []
+
     def forward(self, features: Tensor, mask: Tensor) -> Scores:
         """`features` is (B, T, D)."""
         raise NotImplementedError
@@ -58,10 +67,15 @@ class Head(nn.Module):
         raise NotImplementedError
 
 
-def top_k_mean(values: Tensor, mask: Tensor) -> Tensor:
-    """Eq. 2 and 4: (B, T, N) to (B, N), the mean of each video's max(steps // 16, 1) highest values."""
-    counts = (mask.sum(dim=1) // TOP_FRACTION).clamp_min(1)
-    most = max(values.shape[1] // TOP_FRACTION, 1)
+def unit_features(features: Tensor, mask: Tensor) -> Tensor:
+    """(B, T, D) scaled to length one, and zero at padded steps whatever they held."""
+    return functional.normalize(features.where(mask[..., None], 0), dim=-1)
+
+
+def top_k_mean(values: Tensor, mask: Tensor, fraction: int) -> Tensor:
+    """Eq. 2 and 4: (B, T, N) to (B, N), the mean of each video's max(steps // fraction, 1) highest values."""
+    counts = (mask.sum(dim=1) // fraction).clamp_min(1)
+    most = max(values.shape[1] // fraction, 1)
     top = values.masked_fill(~mask[..., None], -torch.inf).topk(most, dim=1).values
     counted = torch.arange(most, device=values.device) < counts[:, None]
     return top.where(counted[..., None], 0).sum(dim=1) / counts[:, None]

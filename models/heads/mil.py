@@ -4,13 +4,13 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from .base import Head, Scores
+from .base import Head, Scores, unit_features
 
 
 class MilConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    dropout: float = Field(0.6, ge=0, lt=1)
+    dropout: float = Field(default=0.6, ge=0, lt=1)
     smoothness_weight: NonNegativeFloat = 8e-5
     sparsity_weight: NonNegativeFloat = 8e-5
 
@@ -29,7 +29,8 @@ class Mil(Head):
         )
 
     def forward(self, features: Tensor, mask: Tensor) -> Scores:
-        return Scores(self.layers(self.standardiser(features, mask))[..., 0].sigmoid(), None)
+        inputs = self.standardiser(unit_features(features, mask))
+        return Scores(self.layers(inputs)[..., 0].sigmoid(), None)
 
     def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
         return ranking_loss(self(features, mask).anomaly, mask, labels[:, 0] == 0, self.config)

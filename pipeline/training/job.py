@@ -29,7 +29,7 @@ from .validation import validate
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_UPDATES = 600
+_DEFAULT_UPDATES = 400
 _DEFAULT_EPOCH_RANGE = (5, 60)
 
 
@@ -54,6 +54,7 @@ def train(
     store: PathLike | None = None,
     recipe: RecipeLike | None = None,
     crops: int | None = None,
+    stride_seconds: float | None = None,
     head: str | None = None,
     epochs: int | None = None,
     seed: int | None = None,
@@ -78,10 +79,14 @@ def train(
     )
     classes = _classes(train_videos, descriptions)
     if store is None:
-        source = FeatureSource.of_recipe(load_recipe(recipe or "clip", crops=crops), weights, device)
+        source = FeatureSource.of_recipe(
+            load_recipe(recipe or "clip", crops=crops, stride_seconds=stride_seconds), weights, device
+        )
         features = Store(run / CACHE_FOLDER, missing_ok=True)
-    elif recipe is not None or crops is not None:
-        raise InputError(f"{store}: a store has its own recipe; drop --recipe and --crops, or drop --store")
+    elif (recipe, crops, stride_seconds) != (None, None, None):
+        raise InputError(
+            f"{store}: a store has its own recipe; give either --store or a recipe and its options"
+        )
     else:
         features = Store(store)
         source = FeatureSource.of_store(features, weights, device)
@@ -118,8 +123,8 @@ def _resolved(config: TrainConfig, sample_count: int, aligned: bool) -> TrainCon
     epochs = np.clip(
         round(_DEFAULT_UPDATES / batches_per_epoch(sample_count, config.batch_size)), *_DEFAULT_EPOCH_RANGE
     )
-    starts_from_clip = aligned and config.head == "lasvad" and config.lasvad.text_prior
-    learning_rate = 1e-4 if starts_from_clip else 5e-4
+    # LAS-VAD on CLIP features starts from CLIP's own scores, which a high rate would wipe out.
+    learning_rate = 5e-4 if config.head == "mil" else 1e-4 if aligned else 1e-3
     return config.model_copy(
         update={
             "epochs": config.epochs or int(epochs),
@@ -181,10 +186,10 @@ def _fit(
     )
     with seeded(config.seed, source.device):
         head = build_head(config, record.dim, texts, record.aligned)
-    head.standardiser.fit(samples.mean_of_unit_features)
+    head.to(source.device).fit_inputs(*samples.overview())
     record.write(run)
     trainer = Trainer(
-        head.to(source.device),
+        head,
         samples,
         lambda h: validate(h, store, val_videos, config.max_steps),
         config,

@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ...data.store import Store
 from ...data.video import Video
 from ..scoring import padded
 
 _BATCHES_AHEAD = 2
+_OVERVIEW_VIDEOS = 128
 
 
 def pool(features: np.ndarray, steps: int) -> np.ndarray:
@@ -43,14 +43,18 @@ class Samples:
             [[not video.labels, *(name in (video.labels or ()) for name in classes[1:])] for video in videos]
         ).float()
         self._cache: dict[int, Tensor] = {}
-        total = torch.zeros(store.dim, dtype=torch.float64)
         for number in range(len(videos)):
             crops = self._read(number)
-            total += functional.normalize(crops, dim=-1).mean(dim=(0, 1))
             cache_bytes -= crops.nbytes
-            if cache_bytes >= 0:
-                self._cache[number] = crops.to(device)
-        self.mean_of_unit_features = (total / len(videos)).float()
+            if cache_bytes < 0:
+                break
+            self._cache[number] = crops.to(device)
+
+    def overview(self) -> tuple[Tensor, Tensor]:
+        """Features (B, T, D) and mask (B, T) of the first crops of videos spread over the whole set."""
+        numbers = np.unique(np.linspace(0, len(self._videos) - 1, _OVERVIEW_VIDEOS).astype(int))
+        features, mask, _ = self._batch(numbers * self._store.crops)
+        return features, mask
 
     def _read(self, number: int) -> Tensor:
         """(crops, steps, dim)."""

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -22,8 +23,11 @@ from ...models.heads.base import Head
 from ..config import TrainConfig
 from ..run import CHECKPOINT_FILE, METRICS_FILE, Outcome, save_tensors
 from .samples import Samples
+from .selection import chosen_epoch
 from .validation import Validation
 
+_QUICK_LEARNING_RATE = 0.05
+_CALIBRATION_UPDATES = 40
 _GRADIENT_NORM_LIMIT = 5.0
 _WORK_PER_SAVE = 20  # seconds of training per second of checkpointing, at least
 
@@ -59,16 +63,21 @@ class Trainer:
             run,
         )
         self._epochs = config.epochs
-        self._device = head.standardiser.mean.device
+        self._device = head.device
+        quick = head.quick_parameters()
+        others = [parameter for parameter in head.parameters() if all(parameter is not q for q in quick)]
+        groups = [{"params": others}, {"params": quick, "lr": _QUICK_LEARNING_RATE}]
         self._optimiser = torch.optim.AdamW(
-            head.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
+            groups, config.learning_rate, weight_decay=config.weight_decay, fused=True
         )
+        needed = math.ceil(_CALIBRATION_UPDATES / samples.batch_count(config.batch_size))
+        self._calibration_epochs = min(needed, self._epochs // 2) if quick else 0
         self._averaged = copy.deepcopy(head) if config.average_weights else head
         self._best = copy.deepcopy(head)
         self._history: list[dict[str, Any]] = []
 
     def fit(self, progress: bool) -> tuple[Head, Outcome]:
-        """The head of the epoch that did best on validation. Epoch 0, untrained, is a candidate too."""
+        """The head of the epoch that did best on validation."""
         if (self._run / CHECKPOINT_FILE).exists():
             self._resume()
         else:
@@ -83,7 +92,7 @@ class Trainer:
         ) as bar:
             for epoch in range(len(self._history), self._epochs + 1):
                 self._record(self._train_epoch(epoch, bar.update))
-                merit = self._validation(self._best_epoch()).merit[0]
+                merit = self._validation(self._best_epoch()).merit
                 bar.set_postfix_str(
                     f"epoch {epoch}/{self._epochs}, best validation {merit:.3f}", refresh=False
                 )
@@ -104,6 +113,9 @@ class Trainer:
         batch_count = self._samples.batch_count(self._config.batch_size)
         logged: dict[str, list[Tensor]] = defaultdict(list)
         self._head.train()
+        self._optimiser.param_groups[0]["lr"] = (
+            self._config.learning_rate if epoch > self._calibration_epochs else 0
+        )
         with seeded(int(random.integers(2**63)), self._device):
             for step, batch in enumerate(
                 self._samples.epoch(self._config.batch_size, random), (epoch - 1) * batch_count + 1
@@ -144,7 +156,7 @@ class Trainer:
         return Validation(**self._history[epoch]["val"])
 
     def _best_epoch(self) -> int:
-        return max(range(len(self._history)), key=lambda epoch: self._validation(epoch).merit)
+        return chosen_epoch([Validation(**row["val"]) for row in self._history], self._calibration_epochs)
 
     def _heads(self) -> torch.nn.ModuleDict:
         heads = {"latest": self._head, "best": self._best}

@@ -20,15 +20,18 @@ _NORMAL_VIDEOS_BELOW_THRESHOLD = 0.9
 @dataclass(frozen=True)
 class Validation:
     figures: dict[str, float | None]
+    loss: float
+    """The cross-entropy of the videos' scores."""
     threshold: float
+    video_count: int
 
     @property
-    def merit(self) -> tuple[float, float]:
-        """Higher is better. Frame figures count where events are annotated, and the loss breaks ties."""
+    def merit(self) -> float:
+        """Where events are annotated, the mean of frame AUC and within-video AUC; else the video AUC."""
         by_frame = [
             value for name in ("auc", "within_video_auc") if (value := self.figures[name]) is not None
         ]
-        return float(np.mean(by_frame or [self.figures["video_auc"] or 0])), -(self.figures["loss"] or 0)
+        return float(np.mean(by_frame or [self.figures["video_auc"] or 0]))
 
 
 def validate(head: Head, store: Store, videos: Sequence[Video], chunk_steps: int) -> Validation:
@@ -37,8 +40,8 @@ def validate(head: Head, store: Store, videos: Sequence[Video], chunk_steps: int
     cases = [join(video, own, protocol) for video, own in zip(videos, scores, strict=True)]
     figures = {name: figure(draws) for name, draws in score_figures(cases, protocol).items()}
     chances = [top_mean(c.scores.scores) if c.anomalous else 1 - top_mean(c.scores.scores) for c in cases]
-    figures["loss"] = float(-np.log(np.maximum(chances, 1e-7)).mean())
-    return Validation(figures, alarm_threshold(cases))
+    loss = float(-np.log(np.maximum(chances, 1e-7)).mean())
+    return Validation(figures, loss, alarm_threshold(cases), len(cases))
 
 
 def alarm_threshold(cases: Sequence[Case]) -> float:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..base import cosines
 from ..kmeans import cosine_kmeans
@@ -16,6 +17,14 @@ def rectified_similarity(features: Tensor, text_scores: Tensor, strength: float)
     by_class = text_scores.mT.contiguous()
     agreement = torch.minimum(by_class[..., :, None], by_class[..., None, :]).amax(dim=1)
     return similarity * (1 + strength * agreement)
+
+
+def neighbour_quantile(similarity: Tensor, mask: Tensor, quantile: float) -> Tensor:
+    """(B, T, T) to (B,): the similarity below which that share of a video's consecutive pairs lies."""
+    pairs = similarity.diagonal(offset=1, dim1=1, dim2=2).masked_fill(~mask[:, 1:], torch.inf)
+    ranked = functional.pad(pairs, (0, 1), value=torch.inf).sort(dim=1).values
+    rank = (quantile * (mask.sum(dim=1, keepdim=True) - 1)).long()
+    return ranked.take_along_dim(rank, dim=1)[:, 0]
 
 
 def connected_components(adjacency: Tensor, mask: Tensor) -> Tensor:
@@ -46,7 +55,10 @@ def pseudo_labels(
         own = mask[..., None]
         features = features - features.where(own, 0).sum(dim=1, keepdim=True) / own.sum(dim=1, keepdim=True)
     similarity = rectified_similarity(features, text_scores, config.rectification)
-    linked = similarity > config.acc_threshold
+    if config.acc_quantile is None:
+        linked = similarity > config.acc_threshold
+    else:
+        linked = similarity >= neighbour_quantile(similarity, mask, config.acc_quantile)[:, None, None]
     groups = connected_components(linked | linked.mT, mask)  # rounding can break the symmetry
     if config.acc == "kmeans":  # the paper's ablation: as many clusters as there were components
         groups = cosine_kmeans(features, mask, group_members(groups, mask).any(dim=2).sum(dim=1))

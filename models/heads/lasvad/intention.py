@@ -35,7 +35,7 @@ class Intention(nn.Module):
         self.register_buffer("prototypes", torch.zeros(class_count, dim))
 
     def forward(self, steps: Tensor, mask: Tensor, prior: Tensor | float) -> tuple[Tensor, Tensor]:
-        """X_f, (B, T, D), to X_int, (B, T, D), and q_a, (B, T, C + 1). `prior` is added to the logits."""
+        """X_f, (B, T, D), to X_int, (B, T, D), and the logits of q_a, (B, T, C + 1). `prior` adds to q_int."""
         number = torch.arange(steps.shape[1], device=steps.device)
         position = self.position(steps)
         velocity = self.velocity(position[..., : self.third], mask & (number >= 1))
@@ -44,7 +44,7 @@ class Intention(nn.Module):
         logits = self.classifier(features) + prior
         prototype = self.prototypes[logits.argmax(dim=-1)]
         confidence = functional.cosine_similarity(features, prototype, dim=-1).where(prototype.any(dim=-1), 1)
-        return features, (logits * confidence[..., None]).softmax(dim=-1)
+        return features, logits * confidence[..., None]
 
     @torch.no_grad()
     def update_prototypes(

@@ -8,11 +8,11 @@ from ..base import cosines, mean_over_steps, top_k_mean
 _TINY = 1e-7
 
 
-def bag_loss(scores: Tensor, mask: Tensor, labels: Tensor, hardest_normal: bool) -> Tensor:
+def bag_loss(scores: Tensor, mask: Tensor, labels: Tensor, hardest_normal: bool, top_fraction: int) -> Tensor:
     """Eq. 2 and 3 on q_b, or Eq. 4 and 5 on p_f: `scores` is (B, T, N) and multi-hot `labels` is (B, N)."""
-    bags = top_k_mean(scores, mask)
+    bags = top_k_mean(scores, mask, top_fraction)
     if hardest_normal:
-        bags = torch.cat([-top_k_mean(-scores[..., :1], mask), bags[:, 1:]], dim=1)
+        bags = torch.cat([-top_k_mean(-scores[..., :1], mask, top_fraction), bags[:, 1:]], dim=1)
     targets = labels / labels.sum(dim=1, keepdim=True)
     return -(targets * (bags + _TINY).log()).sum(dim=1).mean()
 

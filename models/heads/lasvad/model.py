@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..base import Head, Scores, cosines
+from ..base import Head, Scores, Standardiser, cosines, unit_features
 from . import losses
 from .components import group_members, pseudo_labels
 from .config import LasVadConfig
 from .intention import Intention
-from .temporal import SimilarityGraph, WindowTransformer, zeroed_linear
+from .temporal import SimilarityGraph, WindowTransformer, neighbour_change, smoothing_weights, zeroed_linear
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,14 @@ class LasVad(Head):
         self.register_buffer("texts", texts.clone())
         class_count, _, text_dim = texts.shape
         inner = dim if aligned else config.width
-        self.dropout = nn.Dropout(config.input_dropout)
+        # A dropped value stays dropped for the whole video; noise from step to step would pass for change.
+        self.dropout = nn.Dropout1d(config.input_dropout)
         self.embed = nn.Identity() if aligned else nn.Linear(dim, inner)
+        self.motion = (zeroed_linear if aligned else nn.Linear)(dim, inner) if config.motion else None
+        self.change_standardiser = Standardiser(dim)
+        self.motion_dropout = nn.Dropout1d(config.motion_dropout)
+        # Per class, an offset and a weight for how much the picture changes: few enough to learn from little.
+        self.calibration = zeroed_linear(1, class_count) if aligned and config.text_prior else None
         self.local = WindowTransformer(
             inner, config.width, config.layers, config.attention_heads, config.window_steps
         )
@@ -52,6 +58,13 @@ class LasVad(Head):
         self.category = zeroed_linear(inner, class_count)
         self.intention = Intention(inner, config.width, class_count) if config.iam else None
 
+    def fit_inputs(self, features: Tensor, mask: Tensor) -> None:
+        super().fit_inputs(features, mask)
+        self.change_standardiser.fit(neighbour_change(unit_features(features, mask), mask), mask)
+
+    def quick_parameters(self) -> list[nn.Parameter]:
+        return [] if self.calibration is None else list(self.calibration.parameters())
+
     def text_features(self) -> Tensor:
         """X_text, (C + 1, D). Without attributes, the name stands in both halves."""
         names, attributes = self.texts[:, 0], self.texts[:, int(self.config.attributes)]
@@ -59,19 +72,35 @@ class LasVad(Head):
         # Learned as an offset, so that weight decay pulls towards CLIP's own text feature, not towards zero.
         return projected + attributes if self.aligned else projected
 
+    def _steps(self, units: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """X_f, (B, T, D), and how much the features change at each step, (B, T, 1)."""
+        steps = self.embed(self.dropout(self.standardiser(units).mT).mT)
+        pace = torch.zeros_like(steps[..., :1])
+        if self.motion is not None:
+            has_neighbours = mask[:, None, 1:2].any(dim=2, keepdim=True)
+            change = self.change_standardiser(neighbour_change(units, mask)) * has_neighbours
+            steps = steps + self.motion(self.motion_dropout(change.mT).mT)
+            pace = change.mean(dim=-1, keepdim=True)
+        return self.graph(self.local(steps, mask), mask), pace
+
     def forward(self, features: Tensor, mask: Tensor) -> LasVadScores:
-        steps = self.embed(self.dropout(self.standardiser(features, mask)))
-        steps = self.graph(self.local(steps, mask), mask)
+        steps, pace = self._steps(unit_features(features, mask), mask)
+        smoothing = smoothing_weights(mask, self.config.smoothing_steps).to(steps.dtype)
         in_text_space = self.standardiser.undo(steps) if self.aligned else steps
         text_logits = cosines(in_text_space, self.text_features()) / self.temperature
-
-        prior = text_logits if self.aligned and self.config.text_prior else torch.zeros_like(text_logits)
-        prior_odds = prior[..., 1:].logsumexp(dim=-1) - prior[..., 0]
-        odds = self.binary(steps)[..., 0] + prior_odds
-        binary = torch.stack([-odds, odds], dim=-1).sigmoid()
-        category = (self.category(steps) + prior).softmax(dim=-1)
-        text = text_logits.softmax(dim=-1)
-        intention = None if self.intention is None else self.intention(steps, mask, prior)
+        prior = torch.zeros_like(text_logits)
+        if self.calibration is not None:
+            prior = text_logits = text_logits + self.calibration(pace)
+        smoothed_prior = smoothing @ prior
+        prior_odds = smoothed_prior[..., 1:].logsumexp(dim=-1, keepdim=True) - smoothed_prior[..., :1]
+        odds = smoothing @ self.binary(steps) + prior_odds
+        binary = torch.cat([-odds, odds], dim=-1).sigmoid()
+        category = (smoothing @ self.category(steps) + smoothed_prior).softmax(dim=-1)
+        text = (smoothing @ text_logits).softmax(dim=-1)
+        intention = None
+        if self.intention is not None:
+            intents, intent_logits = self.intention(steps, mask, prior)
+            intention = intents, (smoothing @ intent_logits).softmax(dim=-1)
         classes = (category + text) / 2 if intention is None else (category + text + intention[1]) / 3
         # Summing the anomaly classes keeps the small scores that 1 - p_f[0] would round to zero.
         anomaly = ((classes[..., 1:].sum(dim=-1) + binary[..., 1]) / 2).clamp_max(1)
@@ -84,8 +113,8 @@ class LasVad(Head):
         hardest = config.normal_bag == "hardest"
         binary_labels = torch.stack([labels[:, 0], 1 - labels[:, 0]], dim=1)
         logged = {
-            "binary": losses.bag_loss(scores.binary, mask, binary_labels, hardest),
-            "category": losses.bag_loss(scores.classes, mask, labels, hardest),
+            "binary": losses.bag_loss(scores.binary, mask, binary_labels, hardest, config.top_fraction),
+            "category": losses.bag_loss(scores.classes, mask, labels, hardest, config.top_fraction),
             "consistency": losses.consistency_loss(scores.classes, scores.binary, mask),
         }
         loss = logged["binary"] + logged["category"] + config.consistency_weight * logged["consistency"]

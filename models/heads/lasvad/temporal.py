@@ -59,3 +59,24 @@ class SimilarityGraph(nn.Module):
         """X_h to X_f, both (B, T, D)."""
         adjacency = (cosines(steps, steps) / self.temperature).masked_fill(~mask[:, None], -torch.inf)
         return steps + functional.gelu(self.weight(adjacency.softmax(dim=2) @ steps))
+
+
+def neighbour_change(steps: Tensor, mask: Tensor) -> Tensor:
+    """(B, T, D) to the same: how far each value is from its neighbours in time, on a square-root scale."""
+    joined = mask[:, 1:, None].to(steps.dtype)
+    changes = functional.pad(steps.diff(dim=1).abs() * joined, (0, 0, 1, 1))
+    counts = functional.pad(joined, (0, 0, 1, 1))
+    mean = (changes[:, :-1] + changes[:, 1:]) / (counts[:, :-1] + counts[:, 1:]).clamp_min(1)
+    return (mean + 1e-8).sqrt()
+
+
+def smoothing_weights(mask: Tensor, sigma_steps: float) -> Tensor:
+    """(B, T, T): row t takes a Gaussian mean around step t over the video's own steps.
+
+    Sigma is at most a twentieth of the video, so that a short one is not blurred into its mean.
+    """
+    number = torch.arange(mask.shape[1], device=mask.device)
+    sigmas = (mask.sum(dim=1) / 20).clamp_max(max(sigma_steps, 1e-3))
+    closeness = -((number[:, None] - number) / sigmas[:, None, None]).square() / 2
+    weights = closeness.clamp_min(-8).exp() * ((closeness > -8) & mask[:, None])  # denormal numbers are slow
+    return weights / weights.sum(dim=2, keepdim=True).clamp_min(1e-6)

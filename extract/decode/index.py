@@ -1,8 +1,7 @@
-"""Reading a video's packets, without decoding, to learn which of them the sampled frames depend on."""
+"""Reading a video's packets, without decoding, to learn what frames it has and what each depends on."""
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 import av
@@ -11,45 +10,39 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from ...data.errors import InputError
+from ...data.timeline import DEFAULT_FPS
 from ...data.video import numbered_images
 from .container import frame_edge_seconds, open_video, require_supported_size
 
 NO_SUCH_FILE = "no such file; correct the path, which in a manifest is relative to the manifest"
+NO_FRAMES = "no frame of it can be decoded; replace or remove it"
 _NVDEC_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg2video", "mpeg4", "vc1")
-_SPAN_PIXELS = 400e6  # about a second of one core's decoding
-_MAX_SPANS = 64  # each span opens the file again, and a long file takes long to open
 _HEARTBEAT_PACKETS = 5000
 
 
 @dataclass(frozen=True, eq=False)
-class Packets:
-    """A run of packets that can be decoded on its own, in coding order."""
+class PacketTable:
+    """The packets of a stream in which each gives exactly one frame, in coding order."""
 
     pts: np.ndarray  # (packets,) int64
-    needed: np.ndarray  # (packets,) bool: False where no sampled frame can depend on the packet
-    sampled_pts: np.ndarray  # (sampled frames,) int64, in display order
-    skip_unreferenced: bool
-    seek: bool
+    packet_of_frame: np.ndarray  # (frames,)
+    group_edges: np.ndarray
+    """The first packet of each group that depends on no other, then the number of packets."""
+    one_layer: bool
+    """In a layered HEVC stream, a picture marked as unreferenced may still serve a higher layer."""
+
+    def group_of(self, frame_numbers: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.group_edges, self.packet_of_frame[frame_numbers], side="right") - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Span:
-    """One task for a decoder: some `packets`, or, without them, every frame of the video in turn."""
-
+class FrameIndex:
     path: Path
-    stride_frames: int
-    first_snippet: int = 0
-    packets: Packets | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    spans: list[Span]
-    packet_count: int
-    frame_pixels: int
-    suits_nvdec: bool
-    edge_seconds: np.ndarray | None = None
-    """Frame times, where the packets alone settle them."""
+    edge_seconds: np.ndarray
+    """(frames + 1,): when each frame appears, then when the last ends. Without `packets`, only a forecast."""
+    frame_pixels: int = 0
+    suits_nvdec: bool = False
+    packets: PacketTable | None = None
 
 
 @dataclass
@@ -62,11 +55,12 @@ class _Survey:
     regular: bool = True
 
 
-def plan(path: Path, stride_frames: int) -> Generator[None, None, Plan]:
-    """Yields now and then, as a sign of life, and returns the plan."""
-    whole = Span(path, stride_frames)
+def index_video(path: Path) -> Generator[None, None, FrameIndex]:
+    """Yields now and then, as a sign of life, and returns the index."""
     if path.is_dir():
-        return Plan([whole], len(numbered_images(path)), 0, suits_nvdec=False)
+        if not (images := numbered_images(path)):
+            raise InputError("the folder holds no numbered images; list a video or a folder of frames")
+        return FrameIndex(path, np.arange(len(images) + 1) / DEFAULT_FPS)
     if not path.is_file():
         raise InputError(NO_SUCH_FILE)
     if path.stat().st_size == 0:
@@ -75,18 +69,34 @@ def plan(path: Path, stride_frames: int) -> Generator[None, None, Plan]:
         codec = stream.codec_context
         require_supported_size(codec.width, codec.height)
         survey = yield from _survey(container, stream)
-        pixels = codec.width * codec.height
+        if len(survey.pts) == len(survey.hidden):
+            raise InputError(NO_FRAMES)
+        table = _table(survey, stream) if _one_frame_per_packet(survey, container, stream) else None
+        shown_pts = (
+            table.pts[table.packet_of_frame]
+            if table
+            else np.delete(np.array(survey.pts, float), survey.hidden)
+        )
         # Only for these do the GPU's and the CPU's colour conversions give the same pixels.
         plain = codec.pix_fmt in ("yuv420p", "yuvj420p") and codec.width % 2 == codec.height % 2 == 0
-        suits_nvdec = plain and codec.name in _NVDEC_CODECS
-        if not _one_frame_per_packet(survey, container, stream):
-            return Plan([whole], len(survey.pts), pixels, suits_nvdec)
-        pts = np.array(survey.pts, np.int64)
-        shown_pts = np.sort(np.delete(pts, survey.hidden))
-        # An HEVC picture that is "unreferenced" may still serve a higher temporal layer.
-        one_layer = codec.name == "h264" or bytes(codec.extradata or b"")[21] >> 3 & 7 == 1
-        spans = _spans(whole, pts, shown_pts[::stride_frames], survey.restarts, pixels, one_layer)
-        return Plan(spans, len(pts), pixels, suits_nvdec, frame_edge_seconds(container, stream, shown_pts))
+        return FrameIndex(
+            path,
+            frame_edge_seconds(container, stream, shown_pts),
+            frame_pixels=codec.width * codec.height,
+            suits_nvdec=plain and codec.name in _NVDEC_CODECS,
+            packets=table,
+        )
+
+
+def _table(survey: _Survey, stream: VideoStream) -> PacketTable:
+    pts = np.array(survey.pts, np.int64)
+    shown = np.delete(np.arange(len(pts)), survey.hidden)
+    latest_before = np.maximum.accumulate(pts)
+    earliest_after = np.minimum.accumulate(pts[::-1])[::-1]
+    group_edges = [0, *(at for at in survey.restarts if latest_before[at - 1] < earliest_after[at]), len(pts)]
+    codec = stream.codec_context
+    one_layer = codec.name == "h264" or bytes(codec.extradata or b"")[21] >> 3 & 7 == 1
+    return PacketTable(pts, shown[np.argsort(pts[shown])], np.array(group_edges), one_layer)
 
 
 def _survey(container: InputContainer, stream: VideoStream) -> Generator[None, None, _Survey]:
@@ -138,7 +148,7 @@ def _inspect_keyframe(data: bytes, codec_name: str, setup: bytes) -> tuple[bool,
 
 def _one_frame_per_packet(survey: _Survey, container: InputContainer, stream: VideoStream) -> bool:
     """Whether sorting the packets by timestamp is sure to list the frames that a full decode gives."""
-    if not survey.regular or len(survey.pts) == len(survey.hidden) or None in survey.pts:
+    if not survey.regular or None in survey.pts:
         return False
     pts = np.array(survey.pts)
     codec = stream.codec_context
@@ -159,30 +169,3 @@ def ends_early(container: InputContainer, stream: VideoStream, packet_count: int
     if container.format.name.startswith("matroska") and len(container.streams) == 1 and container.duration:
         return end_seconds < 0.95 * container.duration / av.time_base - 2
     return False
-
-
-def _spans(
-    whole: Span, pts: np.ndarray, sampled_pts: np.ndarray, restarts: list[int], pixels: int, one_layer: bool
-) -> list[Span]:
-    latest_before = np.maximum.accumulate(pts)
-    earliest_after = np.minimum.accumulate(pts[::-1])[::-1]
-    group_edges = [0, *(at for at in restarts if latest_before[at - 1] < earliest_after[at]), len(pts)]
-
-    is_sampled = np.isin(pts, sampled_pts)
-    needed = np.zeros(len(pts), bool)
-    span_edges = [0]
-    span_packets = max(_SPAN_PIXELS / max(pixels, 1), len(pts) / _MAX_SPANS)
-    for start, end in pairwise(group_edges):
-        if (sampled := np.flatnonzero(is_sampled[start:end])).size:
-            needed[start : start + sampled[-1] + 1] = True
-        if start - span_edges[-1] >= span_packets:
-            span_edges.append(start)
-
-    spans = []
-    first_snippet = 0
-    for start, end in pairwise([*span_edges, len(pts)]):
-        if (own := np.sort(pts[start:end][is_sampled[start:end]])).size:
-            packets = Packets(pts[start:end], needed[start:end], own, one_layer, seek=start > 0)
-            spans.append(Span(whole.path, whole.stride_frames, first_snippet, packets))
-            first_snippet += len(own)
-    return spans

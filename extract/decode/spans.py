@@ -1,0 +1,65 @@
+"""Cutting a video's work into spans that decoders can do side by side, each with only the packets it needs."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from .index import FrameIndex, PacketTable
+
+_SPAN_PIXELS = 400e6  # about a second of one core's decoding
+_MAX_SPANS = 64  # each span opens the file again, and a long file takes long to open
+
+
+@dataclass(frozen=True, eq=False)
+class Packets:
+    """A run of packets that can be decoded on its own, in coding order."""
+
+    pts: np.ndarray  # (packets,) int64
+    needed: np.ndarray  # (packets,) bool: False where no wanted frame can depend on the packet
+    wanted_pts: np.ndarray  # (wanted frames,) int64
+    skip_unreferenced: bool
+    seek: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """One task for a decoder. Without `packets`, it decodes every frame in turn and counts them."""
+
+    path: Path
+    frame_numbers: np.ndarray
+    """The frames wanted, sorted."""
+    packets: Packets | None = None
+
+
+def plan_spans(index: FrameIndex, clips: np.ndarray, split: bool = True) -> list[tuple[slice, Span]]:
+    """Runs of rows of `clips`, (rows, clip_frames), each with the span that decodes its frames.
+
+    Negative numbers in `clips` stand for no frame.
+    """
+    table = index.packets
+    if table is None:
+        return [(slice(0, len(clips)), Span(index.path, np.unique(clips[clips >= 0])))]
+    row_edges = [0]
+    if split and clips.min() >= 0:
+        groups = table.group_of(clips[:, 0])
+        span_packets = max(_SPAN_PIXELS / max(index.frame_pixels, 1), len(table.pts) / _MAX_SPANS)
+        first_packets = table.group_edges[groups]
+        for row in (np.flatnonzero(np.diff(groups)) + 1).tolist():
+            if first_packets[row] - first_packets[row_edges[-1]] >= span_packets:
+                row_edges.append(row)
+    runs = [slice(start, end) for start, end in pairwise([*row_edges, len(clips)])]
+    return [(rows, _span(index.path, table, np.unique(clips[rows][clips[rows] >= 0]))) for rows in runs]
+
+
+def _span(path: Path, table: PacketTable, frame_numbers: np.ndarray) -> Span:
+    groups = table.group_of(frame_numbers)
+    # Within a group, everything up to its last wanted packet may be referred to, and nothing after.
+    last_wanted = np.full(len(table.group_edges), -1)
+    np.maximum.at(last_wanted, groups, table.packet_of_frame[frame_numbers])
+    numbers = np.arange(table.group_edges[groups.min()], last_wanted.max() + 1)
+    needed = numbers <= last_wanted[np.searchsorted(table.group_edges, numbers, side="right") - 1]
+    wanted_pts = table.pts[table.packet_of_frame[frame_numbers]]
+    packets = Packets(table.pts[numbers], needed, wanted_pts, table.one_layer, seek=bool(numbers[0]))
+    return Span(path, frame_numbers, packets)

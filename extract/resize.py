@@ -1,0 +1,57 @@
+"""The resize kernels of the published recipes. Each maps uint8 (frames, 3, H, W) to uint8, on any device."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def pillow(frames: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+    """Pillow's antialiased `bicubic` or `bilinear`. Only the CPU has torch's integer kernel for it."""
+    if frames.device.type == "cpu":
+        return functional.interpolate(frames, size, mode=mode, antialias=True)
+    return pillow_in_floats(frames, size, mode)
+
+
+def pillow_in_floats(frames: Tensor, size: tuple[int, int], mode: str) -> Tensor:
+    """Like Pillow, this rounds to bytes after the width and again after the height."""
+    pixels = frames.to(torch.float32, memory_format=torch.contiguous_format)
+    for step_size in ((frames.shape[2], size[1]), size):
+        pixels = functional.interpolate(pixels, step_size, mode=mode, antialias=True)
+        pixels = pixels.add_(0.5).floor_().clamp_(0, 255)
+    return pixels.byte()
+
+
+def torch_bilinear(frames: Tensor, size: tuple[int, int]) -> Tensor:
+    """Without antialiasing, as pytorchvideo scales its clips."""
+    return functional.interpolate(frames.float(), size, mode="bilinear").round_().byte()
+
+
+def opencv_bilinear(frames: Tensor, size: tuple[int, int], steps: tuple[float, float]) -> Tensor:
+    """OpenCV's INTER_LINEAR in its own 11-bit arithmetic, whose rounding CLIP would notice.
+
+    `steps` is the distance between output pixels, down and across, in input pixels. OpenCV takes it from
+    the scale factor when given one, and that is not quite the ratio of the sizes.
+    """
+    rows, row_weights = _taps(frames.shape[2], size[0], steps[0], frames.device, clamp_weights=False)
+    columns, column_weights = _taps(frames.shape[3], size[1], steps[1], frames.device, clamp_weights=True)
+    planar = frames[:, :, rows.flatten()].contiguous()  # the upper rows, then the lower
+    across = planar[..., columns[0]] * column_weights[0] + planar[..., columns[1]] * column_weights[1]
+    down = across.bitwise_right_shift_(4).mul_(row_weights.view(-1, 1)).bitwise_right_shift_(16)
+    return down[:, :, : size[0]].add_(down[:, :, size[0] :]).add_(2).bitwise_right_shift_(2).byte()
+
+
+@lru_cache(maxsize=64)
+def _taps(
+    inputs: int, outputs: int, step: float, device: torch.device, clamp_weights: bool
+) -> tuple[Tensor, Tensor]:
+    """The two input positions of each output, and their weights out of 2048, both (2, outputs)."""
+    centres = ((np.arange(outputs) + 0.5) * step - 0.5).astype(np.float32)
+    if clamp_weights:  # OpenCV does so across but not down, which shows in the rounding at the edges
+        centres = centres.clip(0, inputs - 1)
+    first = np.floor(centres)
+    positions = np.stack([first, first + 1]).clip(0, inputs - 1).astype(np.int64)
+    weights = np.rint(np.stack([1 - (centres - first), centres - first]) * 2048).astype(np.int32)
+    return torch.from_numpy(positions).to(device), torch.from_numpy(weights).to(device)

@@ -1,0 +1,32 @@
+"""Which epoch's weights a run keeps."""
+
+from collections.abc import Sequence
+
+from .validation import Validation
+
+# Times `sqrt(auc * (1 - auc) / videos)`: about the standard error of the gap between two heads' AUCs.
+_NOISE = 0.7
+
+
+def chosen_epoch(history: Sequence[Validation], calibration_epochs: int) -> int:
+    """The best on validation; `history[0]` is the untrained head, so nothing worse than that is kept.
+
+    A head that starts from CLIP's scores first only calibrates them, which cannot overfit; among those epochs
+    the loss decides, being steadier than an AUC. Its later epochs can memorise a small training set, and one
+    of many will look best by luck, so they must win by more than the noise.
+    """
+    untrained = history[0]
+    cautious = min(
+        (
+            epoch
+            for epoch, found in enumerate(history[: calibration_epochs + 1])
+            if found.merit >= untrained.merit
+        ),
+        key=lambda epoch: history[epoch].loss,
+    )
+    merit = history[cautious].merit
+    bar = merit + (
+        _NOISE * abs(merit * (1 - merit) / untrained.video_count) ** 0.5 if calibration_epochs else 0
+    )
+    later = [epoch for epoch in range(calibration_epochs + 1, len(history)) if history[epoch].merit >= bar]
+    return max([cautious, *later], key=lambda epoch: (history[epoch].merit, -history[epoch].loss))

@@ -1,0 +1,164 @@
+"""The commands as users run them, from raw video."""
+
+import ast
+import csv
+import json
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from videos import numbered_frame, write_video
+
+from lasvad.pipeline import Detector, cli
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def lasvad(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def call(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            cli.main([str(argument) for argument in arguments])
+        output, errors = capsys.readouterr()
+        assert stop.value.code == status, errors
+        return json.loads(output) if "--json" in arguments else output + errors
+
+    return call
+
+
+@pytest.fixture(scope="module")
+def videos(tmp_path_factory):
+    """In a `=red` video, frames 32 to 64 turn red."""
+    folder = tmp_path_factory.mktemp("videos")
+    for number in range(20):
+        frames = [numbered_frame(frame + 100 * number, 64, 64) // 4 + 96 for frame in range(96)]
+        if number % 2:
+            frames[32:64] = [frame * np.uint8([1, 0, 0]) for frame in frames[32:64]]
+        write_video(
+            folder / ("=red" if number % 2 else "Normal") / f"{number}.mp4",
+            frames,
+            options={"preset": "ultrafast"},
+        )
+    return folder
+
+
+def test_from_raw_video_to_events(lasvad, videos, tiny):
+    weights = ["--weights", tiny["weights"]]
+    before = sorted(videos.rglob("*"))
+    Path("config.yaml").write_text("learning_rate: 1e-3")
+    assert "validation videos" in lasvad(
+        "train", videos, "-o", "run", "--recipe", tiny["recipe"], "--config", "config.yaml", *weights
+    )
+    assert lasvad("inspect", "run", "--json")["finished"]
+    assert "snippets: 120" in lasvad("inspect", "run/features")
+
+    figures = lasvad("evaluate", videos, "--model", "run", "--store", "run/features", "--json")
+    assert (figures["video_auc"], figures["auc"], figures["map"]) == (1, None, None)
+    assert len(figures["shared_with_training"]) == 20
+
+    red, normal = videos / "=red/1.mp4", videos / "Normal/0.mp4"
+    assert "0:01.3-0:02.6  =red" in lasvad("detect", red, normal, "-o", "out", "--model", "run", *weights)
+    (event,) = csv.DictReader(Path("out/events.csv").read_text().splitlines())
+    assert (event["video"], event["label"], event["start_frame"], event["end_frame"]) == (
+        "1.mp4",
+        "'=red",
+        "32",
+        "64",
+    )
+    with np.load("out/scores.npz") as scores:
+        in_python = Detector("run", weights=tiny["weights"])(red)
+        np.testing.assert_allclose(scores["1.mp4"], in_python.timeline.per_frame(in_python.scores), atol=1e-5)
+    quiet = lasvad("detect", red, "-o", "out", "--model", "run", "--threshold", 1, "--json")
+    assert quiet["videos"][0]["events"] == []
+    assert sorted(videos.rglob("*")) == before
+
+
+def test_extract_export_import_compare(lasvad, videos, tiny):
+    lasvad(
+        "extract",
+        videos,
+        "-o",
+        "store",
+        "--recipe",
+        tiny["recipe"],
+        "--weights",
+        tiny["weights"],
+        "--crops",
+        5,
+    )
+    lasvad("export", "store", "-o", "npy")
+    assert np.load("npy/Normal/0.mp4.npy").shape == (6, 5, 32)
+    assert "20 imported" in lasvad("import", videos, "--features", "npy", "-o", "again")
+    assert "20 same" in lasvad("compare", "store", "again")
+    lasvad("train", videos, "-o", "run", "--store", "again", "--head", "mil", "--epochs", 2)
+    assert "features were imported" in lasvad("detect", videos, "--model", "run", status=2)
+
+
+def test_one_unreadable_video_does_not_stop_the_others(lasvad, tiny):
+    write_video(Path("in/good.mp4"))
+    Path("in/bad.mp4").write_text("<html>")
+    text = lasvad(
+        "extract", "in", "-o", "store", "--recipe", tiny["recipe"], "--weights", tiny["weights"], status=1
+    )
+    assert "1 extracted" in text
+    assert "failed: in/bad.mp4: not a video" in text
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("extract nowhere -o s", "nowhere: no such file or folder"),
+        ("extract v.mp4", "Missing option '-o'"),
+        ("extract v.mp4 -o v.mp4", "v.mp4: is a file"),
+        ("extract v.mp4 -o s --crops 4", "crops is 4"),
+        ("extract v.mp4 -o s --device cuda:99", "'cuda:99' is not available"),
+        ("extract v.mp4 -o s --device cpu --decoder nvdec", "needs a CUDA device"),
+        ("extract v.mp4 -o s --weights w.pt", "w.pt: No such file"),
+        ("extract v.mp4 -o s --weights v.mp4", "v.mp4: "),
+        ("train v.mp4 -o r", "no label for v.mp4"),
+        ("train v.mp4 -o r --epochs 0", "epochs is 0"),
+        ("detect v.mp4 --model r", "r: no run here"),
+        ("evaluate v.mp4 --protocol mine", "unknown protocol"),
+        ("inspect .", "neither a store nor a run"),
+        ("export . -o e", "no feature store here"),
+    ],
+)
+def test_bad_input_gets_one_line(lasvad, command, message):
+    write_video(Path("v.mp4"), 2)
+    (line,) = lasvad(*command.split(), status=2).splitlines()
+    assert line.startswith("error: ")
+    assert message in line
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, lasvad.pipeline.cli; print({'torch', 'numpy', 'av', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("package", "allowed"), [("data", []), ("models", []), ("extract", ["data", "models"])]
+)
+def test_imports_run_one_way(package, allowed):
+    for path in (ROOT / package).rglob("*.py"):
+        depth = len(path.relative_to(ROOT).parts)
+        assert not re.search(r"^\s*(from|import) lasvad", path.read_text(), re.MULTILINE)
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level >= depth:
+                assert (node.module or "").partition(".")[0] in allowed, path
+
+
+@pytest.mark.hub
+def test_the_demo_with_real_clip(lasvad):
+    result = lasvad("demo", "--json")
+    assert result["evaluation"]["auc"] > 0.85
+    for video in result["detections"]["videos"]:
+        label = video["id"].partition("/")[0]
+        assert {event["label"] for event in video["events"]} == {label} - {"normal"}
+    assert "Results:" in lasvad("demo")
