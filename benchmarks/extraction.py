@@ -1,8 +1,14 @@
-"""Time `lasvad extract` beside baseline.py on generated video. Model loading is left out on both sides."""
+"""Time `lasvad extract` beside baseline.py on generated video. Model loading is left out on both sides.
+
+C3D and I3D run on seeded random weights, and so does CLIP with --random-weights.
+"""
 
 import argparse
+import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import baseline
@@ -13,29 +19,94 @@ import torch
 from safetensors.torch import save_file
 
 from lasvad.data import Store, Video
-from lasvad.extract import load_recipe
+from lasvad.extract import Recipe, load_recipe
 from lasvad.extract.encoder import Encoder
-from lasvad.extract.hardware import core_count, resolve_device
+from lasvad.extract.hardware import resolve_device
 from lasvad.extract.job import update_store
+from lasvad.extract.stages import core_count
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from checkpoint_files import write_random_checkpoint
 
 SMALL, LARGE = (320, 240), (1920, 1080)
-# name: frame size, crops, and (videos, frames each) for a GPU and for a CPU
+# name: recipe, crops, frame size, and (videos, frames each) for a GPU and for a CPU
 CASES = {
-    "240p": (SMALL, 1, (100, 3000), (4, 750)),
-    "240p-long": (SMALL, 1, (1, 300_000), (1, 3000)),
-    "240p-clips": (SMALL, 1, (2000, 60), (48, 60)),
-    "240p-10-crops": (SMALL, 10, (32, 3000), (2, 160)),
-    "1080p": (LARGE, 1, (48, 1000), (4, 500)),
-    "1080p-long": (LARGE, 1, (1, 48_000), (1, 2000)),
-    "1080p-clips": (LARGE, 1, (400, 60), (32, 60)),
+    "clip-240p": ("clip", 1, SMALL, (80, 3000), (4, 500)),
+    "clip-240p-long": ("clip", 1, SMALL, (1, 240_000), (1, 2000)),
+    "clip-240p-short": ("clip", 1, SMALL, (1500, 60), (32, 60)),
+    "clip-240p-10-crops": ("clip", 10, SMALL, (32, 3000), (2, 96)),
+    "clip-1080p": ("clip", 1, LARGE, (32, 1000), (4, 500)),
+    "clip-1080p-long": ("clip", 1, LARGE, (1, 32_000), (1, 2000)),
+    "clip-1080p-short": ("clip", 1, LARGE, (300, 60), (32, 60)),
+    "c3d-240p": ("c3d-snippets", 1, SMALL, (32, 2000), (4, 192)),
+    "i3d-240p": ("i3d", 1, SMALL, (32, 1000), (4, 128)),
 }
 
 
-def random_weights(folder: Path) -> Path:
-    torch.manual_seed(0)
-    model = open_clip.CLIP(**open_clip.get_model_config("ViT-B-16-quickgelu"))
-    save_file(model.state_dict(), folder / "random.safetensors")
-    return folder / "random.safetensors"
+@cache
+def random_weights(encoder: str, folder: Path) -> Path:
+    path = folder / f"{encoder}.safetensors"
+    if config := open_clip.get_model_config(encoder):
+        torch.manual_seed(0)
+        save_file(open_clip.CLIP(**config).state_dict(), path)
+        return path
+    return write_random_checkpoint(encoder, path)
+
+
+@cache
+@torch.inference_mode()
+def warm_encoder(recipe: Recipe, weights: Path | None, device: torch.device) -> tuple[Encoder, float]:
+    """The encoder, and the inputs a second that it takes with nothing else to do: the pipeline's ceiling."""
+    encoder = Encoder(recipe, weights, device)
+    shape = encoder.batch_size, recipe.clip_frames, 3, recipe.crop_size, recipe.crop_size
+    clips = torch.randint(256, shape, dtype=torch.uint8, device=device)
+    encoder.encode(clips).cpu()
+    repeats = 10 if device.type == "cuda" else 3
+    started = time.perf_counter()
+    torch.cat([encoder.encode(clips) for _ in range(repeats)]).cpu()
+    return encoder, repeats * len(clips) / (time.perf_counter() - started)
+
+
+@cache
+def warm_baseline(name: str, weights: Path | None, device: torch.device) -> Callable:
+    recipe = load_recipe(name)
+    network = baseline.load_network(recipe, weights, device)
+    shape = baseline.batch_size(recipe, device), 3, recipe.clip_frames, recipe.crop_size, recipe.crop_size
+    with torch.inference_mode(), torch.autocast(device.type, torch.float16, enabled=device.type == "cuda"):
+        network(torch.randn(shape, device=device).squeeze(2)).cpu()
+    return network
+
+
+def measure(case: str, arguments: argparse.Namespace, device: torch.device, folder: Path) -> None:
+    name, crops, size, *amounts = CASES[case]
+    count, frames = amounts[device.type == "cpu"]
+    paths = footage.dataset(folder, size, count, frames)
+    recipe = load_recipe(name, crops=crops)
+    weights = random_weights(recipe.encoder, folder) if arguments.random_weights or name != "clip" else None
+    encoder, ceiling = warm_encoder(recipe, weights, device)
+    if not arguments.no_baseline:
+        network = warm_baseline(name, weights, device)
+        started = time.perf_counter()
+        expected = baseline.extract(
+            network, baseline.Inputs(paths, frames, recipe), device, folder / "plain.npy"
+        )
+        baseline_seconds = time.perf_counter() - started
+    for decoder in arguments.decoders:
+        store = Store(tempfile.mkdtemp(dir=folder), missing_ok=True)
+        videos = [Video(path.name, path) for path in paths]
+        seconds = update_store(store, videos, encoder, decoder, progress=False).elapsed_seconds
+        features = np.concatenate([store[video.id].features for video in videos])
+        cells = [case, f"{count} x {frames:,}", decoder, f"{count * frames / seconds:,.0f}"]
+        cells += [f"{len(features) * crops / seconds:,.1f}", f"{ceiling:,.1f}"]
+        if not arguments.no_baseline:
+            centres = features[:, 0], expected.reshape(features.shape)[:, 0]
+            cosine = torch.cosine_similarity(*map(torch.from_numpy, centres)).min()
+            cells += [
+                f"{count * frames / baseline_seconds:,.0f}",
+                f"{baseline_seconds / seconds:.2f}",
+                f"{cosine:.5f}",
+            ]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -47,50 +118,12 @@ def main() -> None:
     parser.add_argument("--no-baseline", action="store_true")
     arguments = parser.parse_args()
     device = resolve_device(arguments.device)
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
-    print(
-        f"{hardware}, {core_count()} cores, {'seeded random' if arguments.random_weights else 'real'} weights"
-    )
-    print(
-        "| case | videos x frames | decoder | frames/s | crops/s | baseline frames/s | speed-up | min cosine |"
-    )
-    print("|---" * 8 + "|")
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        weights = random_weights(folder) if arguments.random_weights else None
-        model = None if arguments.no_baseline else baseline.load_model(weights, device)
-        for name in arguments.cases:
-            size, crops, *amounts = CASES[name]
-            count, frames = amounts[device.type == "cpu"]
-            paths = footage.dataset(folder, size, count, frames)
-            encoder = Encoder(load_recipe(crops=crops), weights, device)
-            warm_up(encoder, model)
-            if model:
-                started = time.perf_counter()
-                expected = baseline.extract(model, paths, frames, crops, folder / "baseline.npy")
-                baseline_seconds = time.perf_counter() - started
-            for decoder in arguments.decoders:
-                store = Store(folder / f"store-{name}-{decoder}", missing_ok=True)
-                videos = [Video(path.name, path) for path in paths]
-                seconds = update_store(store, videos, encoder, decoder, progress=False).elapsed_seconds
-                features = np.concatenate([store[video.id].features for video in videos])
-                row = f"| {name} | {count} x {frames:,} | {decoder} | {count * frames / seconds:,.0f} "
-                row += f"| {len(features) * crops / seconds:,.1f} "
-                if model:
-                    # The two order their crops differently; the baseline's fifth is the centre.
-                    pair = features[:, 0], expected.reshape(features.shape)[:, min(4, crops - 1)]
-                    cosine = torch.cosine_similarity(*map(torch.from_numpy, pair)).min()
-                    row += f"| {count * frames / baseline_seconds:,.0f} | {baseline_seconds / seconds:.2f} | {cosine:.5f} |"
-                print(row, flush=True)
-
-
-@torch.inference_mode()
-def warm_up(encoder: Encoder, model: torch.nn.Module | None) -> None:
-    crops = torch.randint(256, (encoder.batch_size, 3, 224, 224), dtype=torch.uint8, device=encoder.device)
-    encoder.encode(crops).cpu()
-    if model:
-        with torch.autocast(encoder.device.type, torch.float16, enabled=crops.is_cuda):
-            model.encode_image(crops.float()).cpu()
+    print(f"{torch.cuda.get_device_name(device) if device.type == 'cuda' else 'CPU'}, {core_count()} cores")
+    print("| case | videos x frames | decoder | frames/s | crops/s | encoder alone ", end="")
+    print("| baseline frames/s | speed-up | min cosine |\n" + "|---" * 9 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        for case in arguments.cases:
+            measure(case, arguments, device, Path(folder))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from PIL import Image
 
 FPS = 30
 _BIT_RATES = {240: 1_500_000, 1080: 5_000_000}  # UCF-Crime averages about 1.8 Mbit/s
+_PROFILES = {240: "baseline", 1080: "high"}  # UCF-Crime's, without B-frames, and a modern camera's, with them
 _CLIP_FRAMES = 250  # one group of pictures at x264's default
 
 
@@ -36,15 +37,18 @@ def _encode(path: Path, size: tuple[int, int], frames: int) -> None:
     coarse = Image.fromarray(random.integers(30, 220, (30, 40, 3), np.uint8))
     scene = np.asarray(coarse.resize(size, Image.Resampling.BICUBIC))
     noisy = [scene + random.integers(0, 12, (height, width, 1), np.uint8) for _ in range(7)]
+    planes = [av.VideoFrame.from_ndarray(rgb, format="rgb24").to_ndarray(format="yuv420p") for rgb in noisy]
     with av.open(path, "w") as container:
-        stream = container.add_stream("h264", rate=FPS, options={"preset": "veryfast"})
+        stream = container.add_stream(
+            "h264", rate=FPS, options={"preset": "veryfast", "profile": _PROFILES[height]}
+        )
         stream.width, stream.height, stream.bit_rate = width, height, _BIT_RATES[height]
         stream.codec_context.thread_type = "FRAME"
         for number in range(frames):
-            pixels = noisy[number % len(noisy)].copy()
+            pixels = planes[number % len(planes)].copy()
             band = slice(height // 3, 2 * height // 3)
             pixels[band] = np.roll(pixels[band], number * width // 200, axis=1)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="yuv420p")))
         container.mux(stream.encode())
 
 

@@ -47,7 +47,7 @@ def main() -> None:
         for preset, cache_gb in ((None, 8), ("ucf-crime", 8), (None, 0)):
             config = load_config(None, preset, epochs=2, learning_rate=1e-4)
             head = build_head(config, 512, torch.randn(len(CLASSES), 2, 512), aligned=True).to(device)
-            samples = Samples(store, videos, CLASSES, config.max_steps, device, cache_gb * 1e9)
+            samples = Samples(store, videos, CLASSES, config.max_steps, device, cache_gb)
             clock = []
 
             def validate(_: object, clock: list[float] = clock) -> Validation:
@@ -57,8 +57,9 @@ def main() -> None:
             Trainer(head, samples, validate, config, Path(temporary) / f"{preset}{cache_gb}").fit(
                 progress=False
             )
+            seconds = clock[-1] - clock[-2]
             print(
-                f"| {preset or 'default'} | {10 * len(videos):,} | {cache_gb} | {clock[-1] - clock[-2]:.2f} |",
+                f"| {preset or 'default'} | {10 * len(videos):,} | {cache_gb} | {seconds:.2f} |",
                 flush=True,
             )
 

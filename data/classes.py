@@ -22,7 +22,7 @@ def name_prompts(name: str) -> list[str]:
 
 
 def describe(names: Sequence[str], own: Mapping[str, list[str]] | None = None) -> Descriptions:
-    """For `normal` and each name: the user's own sentences, else the shipped ones, else the name's prompts."""
+    """For `normal` and each name: the user's sentences, else the shipped ones, else the name's prompts."""
     known = {
         class_key(alias): entry["descriptions"]
         for name, entry in _shipped().items()

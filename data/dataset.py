@@ -68,7 +68,7 @@ def _read(path: Path) -> list[Video]:
         videos.append(Video("/".join(parts), found, labels))
     if not videos:
         raise InputError(
-            f"{path}: holds no videos; use usual extensions (.mp4, .avi, .mkv, ...) or list them in a manifest"
+            f"{path}: holds no videos; use usual extensions (.mp4, .avi, ...) or list them in a manifest"
         )
     return videos
 

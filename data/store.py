@@ -103,7 +103,7 @@ class Store(Mapping[str, VideoFeatures]):
 
 
 class StoreWriter:
-    """Adds videos to a store, a shard at a time. Leaving the `with` block, even by an error, saves the rest."""
+    """Adds videos, a shard at a time. Leaving the `with` block, even by an error, saves the rest."""
 
     def __init__(self, store: Store, recipe: dict[str, Any]) -> None:
         store.require_recipe(recipe)

@@ -1,6 +1,7 @@
 """The stages before the encoder: index each video, share its spans among decoders, retry what fails."""
 
 import logging
+import operator
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,15 +14,15 @@ from ..data.errors import InputError
 from ..data.fingerprint import Fingerprint
 from ..data.timeline import Timeline
 from ..data.video import Video
+from .decode.index import NO_SUCH_FILE, FrameIndex
 from .decode.nvdec import NvdecError, read_on_nvdec
 from .decode.pictures import Pictures, Tally
-from .decode.index import NO_SUCH_FILE, FrameIndex
-from .decode.spans import Span, plan_spans
 from .decode.process import DecoderProcess
 from .decode.reader import PlanMismatchError
+from .decode.spans import Span, plan_spans
 from .preprocess import assemble_clips, preprocess, without_mean_clip
 from .recipe import Recipe
-from .sampling import sample
+from .sampling import Sample, sample
 from .stages import Channel, Stages, core_count
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class Attempt:
     video: Video
     fingerprint: Fingerprint
     index: FrameIndex
-    clips: np.ndarray  # (rows, clip_frames) frame numbers
+    sample: Sample
     tries: int
     spans_left: int
     dropped: bool = False
@@ -105,13 +106,15 @@ class DecodeStage:
     ) -> None:
         self._stages, self._recipe, self._device, self._decoder = stages, recipe, device, decoder
         self._outcomes = outcomes
-        self._waiting = iter(videos)
+        self._waiting = iter(list(videos))
         self._unfinished = len(videos)
         self._lock = threading.Lock()
         cores = core_count()
+        # A core takes several times as long over a span as NVDEC, or as the average.
+        self._span_share = 1 / (4 * cores)
         self._tasks: Channel[_Task] = stages.channel(2 * cores + _NVDEC_THREADS)
         self.crops: Channel[Crops] = stages.channel(32 if device.type == "cuda" else 2)
-        stages.start("index", self._index, min(len(videos), max(1, cores // 2)))
+        stages.start("index", self._index, min(len(videos), 1 + cores // 4))
         stages.start("pyav", self._decode_on_cpu, cores)
         if device.type == "cuda" and decoder != "pyav":
             stages.start("nvdec", self._decode_on_nvdec, _NVDEC_THREADS)
@@ -139,9 +142,12 @@ class DecodeStage:
     def _submit(
         self, video: Video, fingerprint: Fingerprint, index: FrameIndex, on_nvdec: bool, tries: int
     ) -> None:
-        clips = sample(self._recipe, index.edge_seconds).clips
-        spans = plan_spans(index, clips, split=not self._recipe.subtract_mean_clip)
-        attempt = Attempt(video, fingerprint, index, clips, tries, spans_left=len(spans))
+        planned = sample(self._recipe, index.edge_seconds)
+        share = (
+            1 if self._recipe.subtract_mean_clip else self._span_share
+        )  # that mean needs a video in one piece
+        spans = plan_spans(index, planned.clips, share, operator.length_hint(self._waiting))
+        attempt = Attempt(video, fingerprint, index, planned, tries, spans_left=len(spans))
         on_cpu = not (on_nvdec and self._decoder == "nvdec")
         for rows, span in spans:
             self._tasks.put(_Task(attempt, rows, span, on_nvdec, on_cpu), wait=not tries)
@@ -149,6 +155,8 @@ class DecodeStage:
     def _decode_on_cpu(self) -> None:
         torch.set_num_threads(1)
         with DecoderProcess(self._stages, str(self._device)) as process:
+            if self._device.type == "cuda":  # a GPU would be kept waiting; a CPU has the network to load
+                process.start()
             for task in self._tasks.take(lambda task: task.on_cpu):
                 self._decode(task, "pyav", process.read(task.span))
 
@@ -178,8 +186,8 @@ class DecodeStage:
             attempt.spans_left -= 1
             if attempt.spans_left:
                 return
-        found = sample(self._recipe, tally.edge_seconds)
-        if np.array_equal(found.clips, attempt.clips):
+        found = attempt.sample if attempt.index.packets else sample(self._recipe, tally.edge_seconds)
+        if np.array_equal(found.clips, attempt.sample.clips):
             self._finish(Decoded(attempt, found.timeline, tally.damage))
         else:  # the packets forecast other frames than a full decode found
             self._drop(attempt, replace(attempt.index, edge_seconds=tally.edge_seconds))
@@ -195,7 +203,7 @@ class DecodeStage:
                 else:
                     yield preprocess(item.pixels, item.geometry, self._recipe)
 
-        runs = assemble_clips(frames(), task.span.frame_numbers, task.attempt.clips[task.rows])
+        runs = assemble_clips(frames(), task.span.frame_numbers, task.attempt.sample.clips[task.rows])
         position = task.rows.start * self._recipe.crops
         for run in without_mean_clip(runs) if self._recipe.subtract_mean_clip else runs:
             pixels = run.flatten(0, 1)

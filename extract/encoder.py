@@ -58,7 +58,7 @@ class Encoder:
             path = self._fetch()
             if file_sha256(path) != self.recipe.weights_sha256:
                 raise InputError(
-                    f"{path.resolve()}: not the weights of these features (SHA-256 {self.recipe.weights_sha256}); "
+                    f"{path.resolve()}: not the recipe's weights (SHA-256 {self.recipe.weights_sha256}); "
                     "pass those with --weights, or delete this file if it is damaged"
                 )
             self._weights = path

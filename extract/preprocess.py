@@ -49,8 +49,8 @@ def crop(frames: Tensor, recipe: Recipe) -> Tensor:
     """(frames, 3, H, W) to (frames, crops, 3, crop_size, crop_size).
 
     To the centre, three crops add both ends of the long side, and five add the corners: top left, top right,
-    bottom left, bottom right. Ten add each of the five mirrored. In torchvision's order the centre comes after
-    the corners, and the second five are those of the mirrored frame.
+    bottom left, bottom right. Ten add each of the five mirrored. In torchvision's order the centre comes
+    after the corners, and the second five are those of the mirrored frame.
     """
     size = recipe.crop_size
     bottom, right = frames.shape[2] - size, frames.shape[3] - size
@@ -73,7 +73,7 @@ def crop(frames: Tensor, recipe: Recipe) -> Tensor:
 def assemble_clips(
     chunks: Iterable[Tensor], frame_numbers: np.ndarray, clips: np.ndarray
 ) -> Iterator[Tensor]:
-    """Each row of `clips` as soon as its frames are there, in runs shaped (rows, crops, clip_frames, 3, S, S).
+    """Each row of `clips` as soon as its frames are there, in runs of (rows, crops, clip_frames, 3, S, S).
 
     `chunks` are (frames, crops, 3, S, S), and together hold the sorted `frame_numbers`, or the first of them.
     Only the frames that unfinished rows need are held.

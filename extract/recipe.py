@@ -77,8 +77,8 @@ class Recipe(BaseModel):
             )
         if spec and not spec.accepts(self.clip_frames, self.crop_size):
             raise ValueError(
-                f"{self.encoder} takes {'exactly' if spec.fixed_clip else 'at least'} {spec.min_frames} frames "
-                f"of {spec.min_size} pixels; change clip_frames or crop_size"
+                f"{self.encoder} takes {'exactly' if spec.fixed_clip else 'at least'} {spec.min_frames} "
+                f"frames of {spec.min_size} pixels; change clip_frames or crop_size"
             )
         if spec and self.pretrained not in (None, *PUBLISHED):
             raise ValueError(f"pretrained is '{self.pretrained}'; use one of {', '.join(PUBLISHED)}")
@@ -94,7 +94,7 @@ RecipeLike = Recipe | PathLike | Mapping[str, Any]
 def load_recipe(
     recipe: RecipeLike = "clip", *, crops: int | None = None, stride_seconds: float | None = None
 ) -> Recipe:
-    """A shipped recipe's name; an open_clip `MODEL/TAG`; or the changes to one, as a mapping or a YAML file."""
+    """A recipe's name; an open_clip `MODEL/TAG`; or changes to one, as a mapping or a YAML file."""
     if isinstance(recipe, Mapping):
         recipe = _derived(recipe, "the recipe")
     elif not isinstance(recipe, Recipe):

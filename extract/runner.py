@@ -127,11 +127,13 @@ def _assemble(
                 assembly.parts[position], rows = rows[:count].copy(), rows[count:]
                 assembly.crop_count += count
                 if not attempt.dropped:
-                    yield Progress(attempt.video, assembly.crop_count / (len(attempt.clips) * recipe.crops))
+                    yield Progress(
+                        attempt.video, assembly.crop_count / (len(attempt.sample.clips) * recipe.crops)
+                    )
         for attempt, assembly in list(assemblies.items()):
             if attempt.dropped:
                 del assemblies[attempt]
-            elif assembly.decoded and assembly.crop_count == len(attempt.clips) * recipe.crops:
+            elif assembly.decoded and assembly.crop_count == len(attempt.sample.clips) * recipe.crops:
                 video_count -= 1
                 yield _joined(assemblies.pop(attempt).parts, assembly.decoded, encoder)
         if video_count == 0:
@@ -143,7 +145,7 @@ def _joined(parts: dict[int, np.ndarray], decoded: Decoded, encoder: Encoder) ->
     features = np.concatenate([parts.pop(position) for position in sorted(parts)])
     if not np.isfinite(features).all():
         return Failure(attempt.video, "its features are not finite; check the weights, or use --device cpu")
-    rows = features.reshape(len(attempt.clips), encoder.recipe.crops, -1)
+    rows = features.reshape(len(attempt.sample.clips), encoder.recipe.crops, -1)
     rows, timeline = pool(rows, decoded.timeline, encoder.recipe)
     return VideoFeatures(
         id=attempt.video.id,

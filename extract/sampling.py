@@ -63,7 +63,7 @@ def pool(features: np.ndarray, timeline: Timeline, recipe: Recipe) -> tuple[np.n
     """(snippets, crops, dim) to the recipe's rows.
 
     Sultani's 32 segments have edges evenly spread from the first snippet to the last, which is left out
-    unless a segment is empty; an empty one takes the snippet at its edge. Means are then scaled to length one.
+    unless a segment is empty; an empty one takes the snippet at its edge. Means are scaled to length one.
     """
     if recipe.pooling == "none":
         return features, timeline

@@ -25,37 +25,52 @@ class Channel(Generic[Item]):
         self._capacity = capacity
         self._items: list[Item] = []
         self._closed = False
-        lock = threading.Lock()
-        self._filled, self._emptied = threading.Condition(lock), threading.Condition(lock)
+        self._lock = threading.Lock()
+        self._emptied = threading.Condition(self._lock)
+        # Each idle reader waits alone: waking two dozen for every item would cost more than a short clip.
+        self._idle: dict[threading.Condition, Callable[[Item], bool]] = {}
 
     def put(self, item: Item, *, wait: bool = True) -> None:
         """A reader that hands work back must not `wait`, or it could be waiting for itself."""
-        with self._emptied:
+        with self._lock:
             self._emptied.wait_for(lambda: self._closed or not wait or len(self._items) < self._capacity)
             if self._closed:
                 raise ClosedError
             self._items.append(item)
-            self._filled.notify_all()
+            self._wake_a_reader()
 
     def take(self, accept: Callable[[Item], bool] = lambda _: True) -> Iterator[Item]:
         """Acceptable items, oldest first, until the channel is closed and holds none."""
+        filled = threading.Condition(self._lock)
         while True:
-            with self._filled:
-                self._filled.wait_for(lambda: self._closed or any(map(accept, self._items)))
-                position = next((at for at, item in enumerate(self._items) if accept(item)), None)
-                if position is None:
-                    return
+            with self._lock:
+                while (
+                    position := next((at for at, item in enumerate(self._items) if accept(item)), None)
+                ) is None:
+                    if self._closed:
+                        return
+                    self._idle[filled] = accept
+                    filled.wait()
                 item = self._items.pop(position)
                 self._emptied.notify()
+                self._wake_a_reader()  # this one may have been woken for an item that it then left
             yield item
 
+    def _wake_a_reader(self) -> None:
+        for filled, accept in self._idle.items() if self._items else ():
+            if any(map(accept, self._items)):
+                del self._idle[filled]
+                filled.notify()
+                return
+
     def close(self, *, discard: bool = False) -> None:
-        with self._filled:
+        with self._lock:
             self._closed = True
             if discard:
                 self._items.clear()
-            self._filled.notify_all()
-            self._emptied.notify_all()
+            for condition in (self._emptied, *self._idle):
+                condition.notify_all()
+            self._idle.clear()
 
 
 class Stages:

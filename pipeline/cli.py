@@ -45,7 +45,8 @@ _recipe = _options(
     click.option(
         "--recipe",
         metavar="NAME",
-        help="clip (default), c3d, c3d-snippets, i3d, vadclip, sultani, tacnet, rtfm, xd, an open_clip MODEL/TAG, or a file.",
+        help="clip (default), c3d, c3d-snippets, i3d, vadclip, sultani, tacnet, rtfm, xd, "
+        "an open_clip MODEL/TAG, or a file.",
     ),
     click.option("--crops", type=int, metavar="N", help="1, 3, 5 or 10, instead of the recipe's."),
     click.option(
@@ -116,7 +117,7 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @click.option("--config", metavar="FILE", help="Settings, in YAML or JSON.")
 @click.option("--descriptions", metavar="FILE", help="Your own descriptions of the classes, in YAML or JSON.")
 @click.option(
-    "--cache-gb", type=float, metavar="GB", help="Features kept in memory (default 2); the rest stream."
+    "--cache-gb", type=float, metavar="GB", help="Memory for features; those that do not fit stream."
 )
 @_options(_hardware, _reporting)
 def train_command(as_json: bool, **options: Any) -> None:

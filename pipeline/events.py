@@ -65,7 +65,7 @@ def overlaps(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def outer_inner(scores: np.ndarray, ranges: np.ndarray, outer_fraction: float) -> np.ndarray:
-    """AutoLoc's contrast: the mean of `scores` inside each range, minus the mean in a margin on both sides."""
+    """AutoLoc's contrast: the mean of `scores` inside each range, minus that in a margin on both sides."""
     sums = np.concatenate([[0], np.cumsum(scores, dtype=np.float64)])
     starts, ends = ranges.T
     margins = np.ceil((ends - starts) * outer_fraction).astype(int)
@@ -100,7 +100,7 @@ def propose(scores: np.ndarray, config: EventConfig) -> Proposals:
         classes.append(np.full(len(kept), column))
         ranges.append(found[kept])
         confidences.append(contrast[kept])
-    return Proposals(*map(np.concatenate, (classes, ranges, confidences)))
+    return Proposals(np.concatenate(classes), np.concatenate(ranges), np.concatenate(confidences))
 
 
 def find_events(

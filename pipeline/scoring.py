@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.shard import VideoFeatures
@@ -30,9 +31,11 @@ class VideoScores:
         return self.scores[:, None] if self.class_scores is None else self.class_scores[:, 1:]
 
 
-def padded(sequences: list[Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
-    """Sequences of (steps, D) to a batch (B, T, D) and its mask (B, T), on `device`."""
+def padded(sequences: list[Tensor], device: torch.device, multiple: int = 1) -> tuple[Tensor, Tensor]:
+    """Sequences of (steps, D) to a batch (B, T, D) and its mask (B, T), on `device`. T is a `multiple`."""
     batch = pad_sequence(sequences, batch_first=True).to(device, non_blocking=True)
+    if extra := -batch.shape[1] % multiple:
+        batch = functional.pad(batch, (0, 0, 0, extra))
     lengths = torch.tensor([len(sequence) for sequence in sequences])
     return batch, (torch.arange(batch.shape[1]) < lengths[:, None]).to(device, non_blocking=True)
 

@@ -62,14 +62,16 @@ def manifest(result: Manifest) -> str:
 def comparison(result: Comparison) -> str:
     verdicts = ", ".join(f"{count} {verdict}" for verdict, count in result.verdicts.items())
     lines = [
-        f"{len(result.videos)} videos ({verdicts}): mean cosine {result.cosine:.5f}, relative L2 {result.relative_l2:.4f}"
+        f"{len(result.videos)} videos ({verdicts}): "
+        f"mean cosine {result.cosine:.5f}, relative L2 {result.relative_l2:.4f}"
     ]
     if result.causes:
         causes = ", ".join(f"{cause} in {count}" for cause, count in result.causes.items())
         lines.append(f"Likely causes: {causes}. With those undone, mean cosine {result.aligned_cosine:.5f}")
     if result.only_in_store or result.only_in_other:
         lines.append(
-            f"Unmatched: {len(result.only_in_store)} in the first store, {len(result.only_in_other)} in the second"
+            f"Unmatched: {len(result.only_in_store)} in the first store, "
+            f"{len(result.only_in_other)} in the second"
         )
     furthest = sorted(result.videos.items(), key=lambda item: -item[1].relative_l2)[:_VIDEOS_SHOWN]
     for video_id, video in furthest:
@@ -88,7 +90,8 @@ def training(result: Training) -> str:
         f"kept {kept} by {result.val_videos} validation videos"
     ]
     lines += [
-        f"  {_FIGURE_NAMES[name]:<24}{_number(value)}  (untrained {_number(outcome.untrained_validation[name])})"
+        f"  {_FIGURE_NAMES[name]:<24}{_number(value)}  "
+        f"(untrained {_number(outcome.untrained_validation[name])})"
         for name in ("auc", "within_video_auc", "video_auc")
         if (value := outcome.validation[name]) is not None
     ]
@@ -129,7 +132,8 @@ def detections(result: Detections, folder: object) -> str:
     for video in list(result.videos.values())[:_VIDEOS_SHOWN]:
         lines.append(f"{video.id}: score {video.score:.2f}" + ("" if video.events else ", no events"))
         lines += [
-            f"  {_clock(event.start_seconds)}-{_clock(event.end_seconds)}  {event.label}, peak {event.peak_score:.2f}"
+            f"  {_clock(event.start_seconds)}-{_clock(event.end_seconds)}  "
+            f"{event.label}, peak {event.peak_score:.2f}"
             for event in video.events[:_EVENTS_SHOWN]
         ]
         if len(video.events) > _EVENTS_SHOWN:

@@ -51,7 +51,7 @@ def index_of(path):
 def planned_frames(path, clips):
     """Each row's frames, read span by span in this process."""
     rows = []
-    for own, span in spans.plan_spans(index_of(path), clips):
+    for own, span in spans.plan_spans(index_of(path), clips, share=0):
         items = read_span(span, lambda chunk: [frame.to_ndarray(format="rgb24") for frame in chunk])
         frames = [frame for item in items if isinstance(item, Pictures) for frame in item.pixels]
         rows.append(np.stack(frames)[np.searchsorted(span.frame_numbers, clips[own])])
@@ -86,16 +86,17 @@ def test_spans_skip_packets_but_not_pixels(
     path = write_video(tmp_path_factory.mktemp("v") / f"v{suffix}", frames, options={"x264-params": x264})
     clips = np.minimum(np.arange(0, frames, stride)[:, None] + np.arange(clip_frames), frames - 1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(spans, "_SPAN_PIXELS", 1)  # a span at every restart point
+        patch.setattr(spans, "_MIN_SPAN_PIXELS", 1)  # a span at every restart point
         assert torch.equal(planned_frames(path, clips), plain_decode(path)[clips])
 
 
 def test_a_long_video_is_split_and_partly_skipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(spans, "_SPAN_PIXELS", 64 * 64 * 50)
+    monkeypatch.setattr(spans, "_MIN_SPAN_PIXELS", 64 * 64 * 50)
     path = write_video(tmp_path / "v.mp4", 200, options={"x264-params": "keyint=25:scenecut=0:b-adapt=0"})
-    planned = spans.plan_spans(index_of(path), np.arange(0, 200, 16)[:, None])
+    planned = spans.plan_spans(index_of(path), np.arange(0, 200, 16)[:, None], share=0.1)
     assert len(planned) == 4
     assert sum(span.packets.needed.sum() for _, span in planned) < 170
+    assert len(spans.plan_spans(index_of(path), np.arange(0, 200, 16)[:, None], 0.1, videos_after=9)) == 1
     (result,) = run([path])
     assert shown_numbers(pixels_of(result)) == list(range(0, 200, 16))
 

@@ -11,6 +11,7 @@ from videos import PixelEncoder, pixels_of, plain_decode, run, shown_numbers, wr
 from lasvad.extract import extract, load_recipe
 from lasvad.extract.encoder import Encoder
 from lasvad.pipeline import Detector, train
+from lasvad.pipeline.training import trainer
 
 pytestmark = pytest.mark.gpu
 SIZE = (256, 256)  # above every codec's NVDEC minimum
@@ -100,9 +101,9 @@ def test_batches_shrink_when_memory_runs_out(tiny):
 def test_training_repeats_exactly_and_its_run_scores_alike_on_the_cpu(tmp_path, tiny, cache_gb):
     videos, store = labelled_store(tmp_path / "store", tiny, snippets=(20, 300))
     options = {"store": store.path, "weights": tiny["weights"], "epochs": 6, "device": "cuda"}
-    outcome = train(videos, tmp_path / "a", **options, config={"learning_rate": 2e-3}).outcome
+    train(videos, tmp_path / "a", **options, config={"learning_rate": 2e-3})
     train(videos, tmp_path / "b", **options, config={"learning_rate": 2e-3}, cache_gb=cache_gb)
-    assert outcome.epoch > 0
+    assert (tmp_path / "a/metrics.jsonl").read_text() == (tmp_path / "b/metrics.jsonl").read_text()
     weights = [load_file(tmp_path / run / "weights.safetensors") for run in "ab"]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     on_cpu, on_gpu = (
@@ -110,3 +111,20 @@ def test_training_repeats_exactly_and_its_run_scores_alike_on_the_cpu(tmp_path, 
         for device in ("cpu", "cuda")
     )
     np.testing.assert_allclose(on_gpu, on_cpu, atol=2e-3)
+
+
+def test_cuda_graphs_change_nothing(tmp_path, tiny, monkeypatch):
+    """So a resumed run, which starts without graphs, also ends the same."""
+    videos, store = labelled_store(tmp_path / "store", tiny, snippets=(20, 70))
+    options = {"store": store.path, "weights": tiny["weights"], "epochs": 6, "config": {"batch_size": 4}}
+    train(videos, tmp_path / "graphed", **options)
+    monkeypatch.setattr(trainer, "GraphedStep", lambda *_: None)
+    train(videos, tmp_path / "plain", **options)
+    assert (tmp_path / "graphed/metrics.jsonl").read_text() == (tmp_path / "plain/metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize("options", [{"head": "mil"}, {"config": {"lasvad": {"acc": "kmeans"}}}])
+def test_other_heads_can_be_graphed(tmp_path, tiny, options):
+    videos, store = labelled_store(tmp_path / "store", tiny)
+    outcome = train(videos, tmp_path / "run", store=store.path, weights=tiny["weights"], **options).outcome
+    assert outcome.validation["auc"] > 0.9

@@ -31,7 +31,7 @@ class Sampling:
         return whole - 1 <= row_count <= whole + 2
 
     def timeline(self, row_count: int, edge_seconds: np.ndarray) -> Timeline:
-        """Rows that cover every frame once. `edge_seconds` is (frames + 1,), as for `Timeline.from_starts`."""
+        """Rows that cover every frame once. `edge_seconds` is (frames + 1,), as for a `Timeline`."""
         frame_count = len(edge_seconds) - 1
         if self.stride_frames:
             starts = np.minimum(np.arange(row_count) * self.stride_frames, frame_count)

@@ -58,7 +58,7 @@ def frame_edge_seconds(container: InputContainer, stream: VideoStream, pts: np.n
     if np.all(np.diff(seconds) > -_MAX_REORDER_FRAMES * nominal_step):
         seconds = np.sort(seconds)
     steps = np.diff(seconds)
-    clock_may_jump = container.format.flags & av.format.Flags.ts_discont.value
+    clock_may_jump = container.format.flags & av.format.Flags.ts_discont.value  # type: ignore[operator]
     plausible = (steps > 0) & (steps < (_CLOCK_JUMP_SECONDS if clock_may_jump else np.inf))
     steps = np.where(plausible, steps, nominal_step)
     start = np.fmax(seconds[0] - (container.start_time or 0) / av.time_base, 0)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ...data.errors import InputError
 from ..stages import Stages
-from .pictures import Pictures, Tally
 from .index import FrameIndex
+from .pictures import Pictures, Tally
 from .spans import Span
 
 if TYPE_CHECKING:
@@ -41,6 +41,9 @@ class DecoderProcess:
     def __exit__(self, *_: object) -> None:
         self._stop()
 
+    def start(self) -> None:
+        self._process = self._process or self._start()
+
     def index(self, path: Path) -> FrameIndex:
         return list(self._ask(path.absolute()))[-1]
 
@@ -49,7 +52,8 @@ class DecoderProcess:
         return self._ask(span)
 
     def _ask(self, request: object) -> Iterator[Any]:
-        process = self._process = self._process or self._start()
+        self.start()
+        process = self._process
         answered = False
         try:
             pickle.dump(request, process.stdin)
@@ -84,7 +88,7 @@ class DecoderProcess:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent, which saves its work and then stops this
+            process_group=0,  # Ctrl-C is for the parent, which saves its work and then stops this
         )
         if sys.platform == "linux":
             import fcntl

@@ -12,8 +12,8 @@ from av.video.stream import VideoStream
 
 from ...data.errors import InputError
 from .container import frame_edge_seconds, open_video, require_supported_size
-from .pictures import Geometry, Pictures, Pixels, Tally, chunk_length
 from .index import NO_FRAMES, ends_early
+from .pictures import Geometry, Pictures, Pixels, Tally, chunk_length
 from .spans import Packets, Span
 
 # Encoders tag near-square pixels such as 267:268 to keep a round display size; nobody sees it.

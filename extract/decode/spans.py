@@ -1,4 +1,4 @@
-"""Cutting a video's work into spans that decoders can do side by side, each with only the packets it needs."""
+"""Cutting a video's work into spans for decoders to do side by side, each with only the packets it needs."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,8 +8,7 @@ import numpy as np
 
 from .index import FrameIndex, PacketTable
 
-_SPAN_PIXELS = 400e6  # about a second of one core's decoding
-_MAX_SPANS = 64  # each span opens the file again, and a long file takes long to open
+_MIN_SPAN_PIXELS = 400e6  # about a second of one core's decoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,21 +32,27 @@ class Span:
     packets: Packets | None = None
 
 
-def plan_spans(index: FrameIndex, clips: np.ndarray, split: bool = True) -> list[tuple[slice, Span]]:
+def plan_spans(
+    index: FrameIndex, clips: np.ndarray, share: float, videos_after: int = 0
+) -> list[tuple[slice, Span]]:
     """Runs of rows of `clips`, (rows, clip_frames), each with the span that decodes its frames.
 
-    Negative numbers in `clips` stand for no frame.
+    A span takes `share` of the work still ahead, in this video and in `videos_after` like it. So spans are
+    long while there is plenty to do, as each must open the file and a decoder, and short at the end, when
+    decoders would otherwise wait for the last. Negative numbers in `clips` stand for no frame.
     """
     table = index.packets
     if table is None:
         return [(slice(0, len(clips)), Span(index.path, np.unique(clips[clips >= 0])))]
     row_edges = [0]
-    if split and clips.min() >= 0:
-        groups = table.group_of(clips[:, 0])
-        span_packets = max(_SPAN_PIXELS / max(index.frame_pixels, 1), len(table.pts) / _MAX_SPANS)
-        first_packets = table.group_edges[groups]
-        for row in (np.flatnonzero(np.diff(groups)) + 1).tolist():
-            if first_packets[row] - first_packets[row_edges[-1]] >= span_packets:
+    if clips.min() >= 0:
+        first_packets = table.group_edges[table.group_of(clips[:, 0])]
+        for row in (np.flatnonzero(np.diff(first_packets)) + 1).tolist():
+            start = first_packets[row_edges[-1]]
+            ahead = len(table.pts) * (1 + videos_after) - start
+            if first_packets[row] - start >= max(
+                share * ahead, _MIN_SPAN_PIXELS / max(index.frame_pixels, 1)
+            ):
                 row_edges.append(row)
     runs = [slice(start, end) for start, end in pairwise([*row_edges, len(clips)])]
     return [(rows, _span(index.path, table, np.unique(clips[rows][clips[rows] >= 0]))) for rows in runs]

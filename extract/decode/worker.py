@@ -18,11 +18,10 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from ...data.errors import InputError
-from .images import read_images
-from .pictures import Pictures
 from .index import index_video
-from .spans import Span
+from .pictures import Pictures
 from .reader import PlanMismatchError, read_span
+from .spans import Span
 
 
 def _answer(request: Span | Path) -> Iterator[object]:
@@ -35,6 +34,8 @@ def _answer(request: Span | Path) -> Iterator[object]:
         if not isinstance(request, Span):
             yield (yield from index_video(request))
         elif request.path.is_dir():
+            from .images import read_images  # Pillow would add to every decoder's start-up
+
             yield from read_images(request)
         else:
             yield from read_span(request, to_rgb)
@@ -49,6 +50,8 @@ def _answer(request: Span | Path) -> Iterator[object]:
 
 
 def serve(timeout_seconds: float) -> None:
+    if sys.platform != "win32":
+        os.nice(5)  # the threads that feed the GPU must not queue for a core behind the decoders
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not corrupt the replies
 
@@ -62,7 +65,7 @@ def serve(timeout_seconds: float) -> None:
             pickle.dump(message, replies)
         replies.flush()
 
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         faulthandler.dump_traceback_later(timeout_seconds, exit=True)
         for message in _answer(pickle.load(sys.stdin.buffer)):
             send(message)

@@ -12,7 +12,7 @@ _QUICK_GELU_SLOPE = 1.702
 
 
 class _Linear:
-    """A linear layer that also applies what follows it, in one pass where the hardware has a kernel for it."""
+    """A linear layer that also applies what follows it, in one pass where there is a kernel for that."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype) -> None:
         self._weight = weight.to(device, dtype).contiguous()

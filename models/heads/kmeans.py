@@ -12,7 +12,7 @@ _ITERATIONS = 10
 def cosine_kmeans(features: Tensor, mask: Tensor, cluster_counts: Tensor) -> Tensor:
     """(B, T, D) and each video's k, (B,), to cluster numbers (B, T). Centres start evenly spaced in time."""
     units = functional.normalize(features, dim=-1)
-    clusters = torch.arange(int(cluster_counts.max()), device=features.device)
+    clusters = torch.arange(features.shape[1], device=features.device)
     exists = clusters < cluster_counts[:, None]
     lengths = mask.sum(dim=1, keepdim=True)
     first_steps = ((2 * clusters + 1) * lengths // (2 * cluster_counts[:, None])).minimum(lengths - 1)

@@ -61,7 +61,7 @@ def train(
     preset: str | None = None,
     config: ConfigLike | None = None,
     descriptions: PathLike | None = None,
-    cache_gb: float = 2.0,
+    cache_gb: float | None = None,
     weights: PathLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
@@ -174,16 +174,14 @@ def _fit(
     store: Store,
     train_videos: list[Video],
     val_videos: list[Video],
-    cache_gb: float,
+    cache_gb: float | None,
     progress: bool,
 ) -> Outcome:
     config = record.config
     if copies := seen_in_training(record.train, val_videos, store):
         log.warning("%d validation videos are copies of training videos: %s", len(copies), some_of(copies))
     texts = source.class_texts(record.classes) if config.head == "lasvad" else None
-    samples = Samples(
-        store, train_videos, list(record.classes), config.max_steps, source.device, cache_gb * 1e9
-    )
+    samples = Samples(store, train_videos, list(record.classes), config.max_steps, source.device, cache_gb)
     with seeded(config.seed, source.device):
         head = build_head(config, record.dim, texts, record.aligned)
     head.to(source.device).fit_inputs(*samples.overview())

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from ...data.store import Store
 from ...data.video import Video
+from ...extract.stages import core_count
 from ..scoring import padded
 
-_BATCHES_AHEAD = 2
+_MAX_READERS = 8
+_DEFAULT_CACHE_BYTES = 2e9
 _OVERVIEW_VIDEOS = 128
 
 
@@ -27,7 +29,7 @@ def pool(features: np.ndarray, steps: int) -> np.ndarray:
 
 
 class Samples:
-    """Videos stay on the device while `cache_bytes` last; the rest are read again for each use."""
+    """Videos stay on the device while the cache has room; the rest are read again for each use."""
 
     def __init__(
         self,
@@ -36,8 +38,15 @@ class Samples:
         classes: list[str],
         max_steps: int,
         device: torch.device,
-        cache_bytes: float,
+        cache_gb: float | None,
     ) -> None:
+        """Unset, the cache is 2 GB of main memory, or half of what a GPU has free."""
+        if cache_gb is not None:
+            cache_bytes = cache_gb * 1e9
+        else:
+            cache_bytes = (
+                torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else _DEFAULT_CACHE_BYTES
+            )
         self._store, self._videos, self._max_steps, self._device = store, videos, max_steps, device
         self._labels = torch.tensor(
             [[not video.labels, *(name in (video.labels or ()) for name in classes[1:])] for video in videos]
@@ -77,11 +86,12 @@ class Samples:
         if len(self._cache) == len(self._videos):
             yield from map(self._batch, batches)
             return
-        with ThreadPoolExecutor(_BATCHES_AHEAD) as readers:
+        reader_count = min(core_count(), _MAX_READERS)
+        with ThreadPoolExecutor(reader_count) as readers:
             ahead: deque[Future[tuple[Tensor, Tensor, Tensor]]] = deque()
             for samples in batches:
                 ahead.append(readers.submit(self._batch, samples))
-                if len(ahead) > _BATCHES_AHEAD:
+                if len(ahead) > reader_count:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()
@@ -94,7 +104,10 @@ class Samples:
             else self._read(number)[crop].to(self._device, copy=True)
             for number, crop in zip(numbers.tolist(), crops.tolist(), strict=True)
         ]
-        return *padded(sequences, self._device), self._labels[numbers].to(self._device, non_blocking=True)
+        multiple = 32 if self._device.type == "cuda" else 1  # each shape needs a CUDA graph of its own
+        return *padded(sequences, self._device, multiple), self._labels[numbers].to(
+            self._device, non_blocking=True
+        )
 
 
 def batches_per_epoch(sample_count: int, batch_size: int) -> int:

@@ -6,6 +6,7 @@ from .validation import Validation
 
 # Times `sqrt(auc * (1 - auc) / videos)`: about the standard error of the gap between two heads' AUCs.
 _NOISE = 0.7
+_CLEARLY_LOWER = 0.75
 
 
 def chosen_epoch(history: Sequence[Validation], calibration_epochs: int) -> int:
@@ -13,7 +14,7 @@ def chosen_epoch(history: Sequence[Validation], calibration_epochs: int) -> int:
 
     A head that starts from CLIP's scores first only calibrates them, which cannot overfit; among those epochs
     the loss decides, being steadier than an AUC. Its later epochs can memorise a small training set, and one
-    of many will look best by luck, so they must win by more than the noise.
+    of many will look best by luck, so they must win by more than the noise, or else also cut the loss clearly.
     """
     untrained = history[0]
     cautious = min(
@@ -24,9 +25,12 @@ def chosen_epoch(history: Sequence[Validation], calibration_epochs: int) -> int:
         ),
         key=lambda epoch: history[epoch].loss,
     )
-    merit = history[cautious].merit
-    bar = merit + (
-        _NOISE * abs(merit * (1 - merit) / untrained.video_count) ** 0.5 if calibration_epochs else 0
-    )
-    later = [epoch for epoch in range(calibration_epochs + 1, len(history)) if history[epoch].merit >= bar]
+    merit, loss = history[cautious].merit, history[cautious].loss
+    noise = _NOISE * abs(merit * (1 - merit) / untrained.video_count) ** 0.5 if calibration_epochs else 0
+    later = [
+        epoch
+        for epoch, found in enumerate(history)
+        if epoch > calibration_epochs
+        and found.merit >= merit + (0 if found.loss < _CLEARLY_LOWER * loss else noise)
+    ]
     return max([cautious, *later], key=lambda epoch: (history[epoch].merit, -history[epoch].loss))

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ...data.errors import InputError
 from ...data.files import write_bytes
@@ -22,6 +23,7 @@ from ...models.checkpoints import WeightsError, read_tensors
 from ...models.heads.base import Head
 from ..config import TrainConfig
 from ..run import CHECKPOINT_FILE, METRICS_FILE, Outcome, save_tensors
+from .graphs import GraphedStep
 from .samples import Samples
 from .selection import chosen_epoch
 from .validation import Validation
@@ -41,6 +43,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
             torch.cuda.default_generators[device.index].manual_seed(seed)
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
             yield
+
+
+@contextmanager
+def _tensor_cores() -> Iterator[None]:
+    """TF32 products on a GPU. Only updates use them; scores are always computed in full precision."""
+    before = torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
 
 
 class Trainer:
@@ -64,11 +77,13 @@ class Trainer:
         )
         self._epochs = config.epochs
         self._device = head.device
+        on_gpu = self._device.type == "cuda"
+        self._graphed = GraphedStep(self._step, self._device) if on_gpu else None
         quick = head.quick_parameters()
         others = [parameter for parameter in head.parameters() if all(parameter is not q for q in quick)]
-        groups = [{"params": others}, {"params": quick, "lr": _QUICK_LEARNING_RATE}]
+        groups: list[dict[str, Any]] = [{"params": others}, {"params": quick, "lr": _QUICK_LEARNING_RATE}]
         self._optimiser = torch.optim.AdamW(
-            groups, config.learning_rate, weight_decay=config.weight_decay, fused=True
+            groups, config.learning_rate, weight_decay=config.weight_decay, fused=True, capturable=on_gpu
         )
         needed = math.ceil(_CALIBRATION_UPDATES / samples.batch_count(config.batch_size))
         self._calibration_epochs = min(needed, self._epochs // 2) if quick else 0
@@ -113,21 +128,16 @@ class Trainer:
         batch_count = self._samples.batch_count(self._config.batch_size)
         logged: dict[str, list[Tensor]] = defaultdict(list)
         self._head.train()
-        self._optimiser.param_groups[0]["lr"] = (
-            self._config.learning_rate if epoch > self._calibration_epochs else 0
-        )
-        with seeded(int(random.integers(2**63)), self._device):
+        rate = self._config.learning_rate if epoch > self._calibration_epochs else 0
+        self._optimiser.param_groups[0]["lr"] = rate
+        with seeded(int(random.integers(2**63)), self._device), _tensor_cores():
             for step, batch in enumerate(
                 self._samples.epoch(self._config.batch_size, random), (epoch - 1) * batch_count + 1
             ):
-                terms = self._head.training_step(*batch)
-                self._optimiser.zero_grad()
-                terms["loss"].backward()
-                torch.nn.utils.clip_grad_norm_(self._head.parameters(), _GRADIENT_NORM_LIMIT)
-                self._optimiser.step()
+                terms = self._graphed(rate, *batch) if self._graphed else self._step(*batch)
                 self._average(step)
                 for name, value in terms.items():
-                    logged[name].append(value.detach())
+                    logged[name].append(value)
                 advance()
         means = {name: float(torch.stack(values).mean()) for name, values in logged.items()}
         if broken := [name for name, value in means.items() if not np.isfinite(value)]:
@@ -137,12 +147,20 @@ class Trainer:
             )
         return means
 
+    def _step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        self._optimiser.zero_grad()
+        terms = self._head.training_step(features, mask, labels)
+        terms["loss"].backward()
+        torch.nn.utils.clip_grad_norm_(self._head.parameters(), _GRADIENT_NORM_LIMIT)
+        self._optimiser.step()
+        return {name: value.detach() for name, value in terms.items()}
+
     @torch.no_grad()
     def _average(self, step: int) -> None:
         """A moving average whose window grows with training, so that one setting suits every length."""
         if self._averaged is not self._head:
-            for averaged, latest in zip(self._averaged.parameters(), self._head.parameters(), strict=True):
-                averaged.lerp_(latest, 4 / (step + 3))
+            averaged, latest = ([*head.parameters()] for head in (self._averaged, self._head))
+            get_ema_multi_avg_fn(decay=1 - 4 / (step + 3))(averaged, latest, step)
             for averaged_buffer, buffer in zip(self._averaged.buffers(), self._head.buffers(), strict=True):
                 averaged_buffer.copy_(buffer)
 

@@ -35,7 +35,7 @@ class Intention(nn.Module):
         self.register_buffer("prototypes", torch.zeros(class_count, dim))
 
     def forward(self, steps: Tensor, mask: Tensor, prior: Tensor | float) -> tuple[Tensor, Tensor]:
-        """X_f, (B, T, D), to X_int, (B, T, D), and the logits of q_a, (B, T, C + 1). `prior` adds to q_int."""
+        """X_f, (B, T, D), to X_int, (B, T, D), and q_a's logits, (B, T, C + 1). `prior` adds to q_int."""
         number = torch.arange(steps.shape[1], device=steps.device)
         position = self.position(steps)
         velocity = self.velocity(position[..., : self.third], mask & (number >= 1))

@@ -38,11 +38,15 @@ class WindowTransformer(nn.Module):
         margins = (hop, hop + -length % hop)
         windows = functional.pad(self.narrow(steps), (0, 0, *margins)).unfold(1, self.window_steps, hop).mT
         visible = functional.pad(mask, margins).unfold(1, self.window_steps, hop)
-        occupied = visible.any(dim=2).nonzero(as_tuple=True)  # windows of pure padding cost nothing
-        hidden, absent = windows[occupied] + self.positions, ~visible[occupied]
+        occupied = visible.any(dim=2).flatten()
+        # A CPU skips the windows of pure padding. A GPU needs fixed shapes, so there they attend to padding.
+        chosen = slice(None) if steps.is_cuda else occupied
+        hidden = windows.flatten(0, 1)[chosen] + self.positions
+        absent = (~visible.flatten(0, 1) & occupied[:, None])[chosen]
         for layer in self.layers:
             hidden = layer(hidden, src_key_padding_mask=absent)
-        encoded = hidden.new_zeros(windows.shape).index_put(occupied, hidden)
+        encoded = hidden.new_zeros(windows.shape)
+        encoded.flatten(0, 1)[chosen] = hidden
         mean = (encoded[:, :-1, hop:] + encoded[:, 1:, :hop]) / 2
         return steps + self.widen(mean.reshape(batch, -1, mean.shape[-1])[:, :length])
 
