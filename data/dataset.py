@@ -1,22 +1,52 @@
 """A dataset is a video, a folder of videos, or a CSV manifest."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .errors import InputError
+from .errors import InputError, some_of
 from .files import PathLike, visible_entries
 from .manifest import parse_labels, read_manifest
-from .video import Video, class_key, numbered_images
+from .video import IMAGE_SUFFIXES, Video, class_key, numbered_images
+
+log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = frozenset(
     {".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".gif", ".h264", ".h265", ".hevc", ".m2ts"}
     | {".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob"}
-    | {".webm", ".wmv", ".y4m"}
+    | {
+        ".webm",
+        ".wmv",
+        ".y4m",
+        ".3g2",
+        ".divx",
+        ".dv",
+        ".f4v",
+        ".m1v",
+        ".m2v",
+        ".mjpg",
+        ".mod",
+        ".ogm",
+        ".qt",
+    }
+    | {".rm", ".rmvb"}
 )
 _MANIFEST_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 _SPREADSHEET_SUFFIXES = frozenset({".numbers", ".ods", ".xls", ".xlsx"})
+_COMPANION_SUFFIXES = _MANIFEST_SUFFIXES | {
+    "",
+    ".db",
+    ".h5",
+    ".json",
+    ".md",
+    ".npy",
+    ".npz",
+    ".srt",
+    ".xml",
+    ".yaml",
+}
 
 DatasetLike = PathLike | Sequence[Video]
 
@@ -62,7 +92,8 @@ def _read(path: Path) -> list[Video]:
             raise InputError(f"{path}: spreadsheets are not read; save it as 'CSV UTF-8'")
         return read_manifest(path) if path.suffix.lower() in _MANIFEST_SUFFIXES else [Video(path.name, path)]
     videos = []
-    for found in _walk(path, frozenset()):
+    passed_over: set[str] = set()
+    for found in _walk(path, frozenset(), passed_over):
         parts = found.relative_to(path).parts or (path.resolve().name,)
         labels = parse_labels(parts[0]) if len(parts) > 1 else None
         videos.append(Video("/".join(parts), found, labels))
@@ -70,17 +101,23 @@ def _read(path: Path) -> list[Video]:
         raise InputError(
             f"{path}: holds no videos; use usual extensions (.mp4, .avi, ...) or list them in a manifest"
         )
+    if odd := sorted(passed_over - IMAGE_SUFFIXES - _COMPANION_SUFFIXES):
+        log.warning(
+            "%s: passed over %s files; if they are videos, list them in a manifest", path, some_of(odd)
+        )
     return videos
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def _walk(folder: Path, ancestors: frozenset[Path], passed_over: set[str]) -> Iterator[Path]:
     if folder.resolve() in ancestors:  # a link that leads back up
         return
     found: list[Path] = []
     for entry in visible_entries(folder):
         if entry.is_dir():
-            found += _walk(entry, ancestors | {folder.resolve()})
+            found += _walk(entry, ancestors | {folder.resolve()}, passed_over)
         elif entry.suffix.lower() in VIDEO_SUFFIXES:
             found.append(entry)
+        else:
+            passed_over.add(entry.suffix.lower())
     # Images beside videos are their thumbnails, not another video.
     yield from found or ([folder] if numbered_images(folder) else [])

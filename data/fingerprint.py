@@ -13,20 +13,22 @@ class Fingerprint:
     size_bytes: int
     modified_ns: int
     sha256: str
+    inode: int = 0
 
     @classmethod
     def of(cls, *sources: Path) -> "Fingerprint":
         """Of one source, or of several that belong together, such as a video's file for each crop."""
         # Taken before the content, so that a file that changes meanwhile is looked at again next time.
         size_bytes, modified_ns = _summed(sources)
-        return cls(size_bytes, modified_ns, _joint_sha256(sources))
+        return cls(size_bytes, modified_ns, _joint_sha256(sources), sources[0].stat().st_ino)
 
     def matches(self, *sources: Path) -> bool:
-        """Content decides; it is read only when the size is the same and the time is not, as after a copy."""
+        """Content decides; it is not read again if this is the very file, with the same size and time."""
         size_bytes, modified_ns = _summed(sources)
         if size_bytes != self.size_bytes:
             return False
-        return modified_ns == self.modified_ns or _joint_sha256(sources) == self.sha256
+        untouched = (modified_ns, sources[0].stat().st_ino) == (self.modified_ns, self.inode)
+        return untouched or _joint_sha256(sources) == self.sha256
 
 
 def size_and_time(source: Path) -> tuple[int, int]:

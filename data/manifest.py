@@ -58,7 +58,18 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
             raise InputError(f"{path}, line {header_line}: two columns are named '{name}'; remove one")
         if name not in COLUMNS and (meant := closest(name, set(COLUMNS) - set(header))):
             raise InputError(f"{path}, line {header_line}: unknown column '{name}'; did you mean '{meant}'?")
+    for column, name in enumerate(header):
+        values = {row[column].casefold() for _, row in rows if column < len(row)} - {""}
+        if "split" not in header and name not in COLUMNS and values and values <= _SPLITS.keys():
+            raise InputError(f"{path}, line {header_line}: column '{name}' holds splits; name it 'split'")
     for line, row in rows:
+        # A note may hold line breaks, but after an unclosed quote a cell has swallowed the rows below it.
+        for name, cell in zip(header, row, strict=False):
+            if "\n" in cell and (name in COLUMNS or text.count('"') % 2):
+                first_line = line - cell.count("\n")
+                raise InputError(
+                    f"{path}, line {first_line}: a quote is not closed on its line; close or remove it"
+                )
         if any(row[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: {len(row)} cells under {len(header)} columns; "
@@ -87,8 +98,8 @@ def _table(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]
 def _video(cells: dict[str, str], folder: Path) -> Video:
     if not cells["video"]:
         raise InputError("the video cell is empty; fill it in or delete the row")
-    if re.search(r"[\0\n]", cells["video"]):
-        raise InputError(f"{cells['video'][:60]!r} is not a path; look for an unclosed quote")
+    if "\0" in cells["video"]:
+        raise InputError(f"{cells['video'][:60]!r} is not a path; save the file as UTF-8")
     written = PurePath(posixpath.normpath(cells["video"].replace("\\", "/")))
     video_id = written.relative_to(folder) if written.is_relative_to(folder) else written
     labels = parse_labels(cells.get("label", ""))
@@ -101,7 +112,7 @@ def _video(cells: dict[str, str], folder: Path) -> Video:
         labels=labels,
         split=_SPLITS.get(split),
         events=_events(cells.get("events", ""), labels),
-        group=cells.get("group") or None,
+        group=cells.get("group", "").casefold() or None,
         frame_count=_frame_count(cells.get("frames", "")),
     )
 

@@ -1,5 +1,6 @@
 """Choosing the videos to train on and the videos to select on."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from .errors import InputError, some_of
 from .video import Video
+
+log = logging.getLogger(__name__)
 
 _DRAWS = 200
 
@@ -25,6 +28,10 @@ def training_split(
     if not val:
         return _hold_out(train, source, val_fraction, seed)
     require_both_kinds(val, source, "validation")
+    if shared := {video.group for video in train if video.group} & {video.group or "" for video in val}:
+        log.warning(
+            "%s: groups with both train and val rows flatter validation: %s", source, some_of(sorted(shared))
+        )
     return train, val
 
 
@@ -45,7 +52,7 @@ def _hold_out(
     """Of many random draws of whole groups, the one whose class counts are nearest to `fraction` of each."""
     groups: dict[tuple[str, str], list[Video]] = defaultdict(list)
     for video in videos:
-        groups[("group", video.group.casefold()) if video.group else ("video", video.id)].append(video)
+        groups[("group", video.group) if video.group else ("video", video.id)].append(video)
     classes = ["", *sorted({name for video in videos for name in video.labels or ()})]  # "" is normal
     tallies = [Counter(name for v in members for name in v.labels or [""]) for members in groups.values()]
     counts = np.array([[tally[name] for name in classes] for tally in tallies])  # (groups, classes)
@@ -79,6 +86,10 @@ def evaluation_split(videos: Sequence[Video], source: str, split: str | None) ->
     if not chosen:
         raise InputError(f"{source}: no row is in the {split} split; mark some, or pass --split all")
     _require_labels(chosen, source)
+    if all(video.labels and not video.events for video in chosen):
+        raise InputError(
+            f"{source}: nothing to measure against; label ordinary videos `normal`, or give `events`"
+        )
     return sorted(chosen, key=lambda video: video.id)
 
 

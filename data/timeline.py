@@ -64,3 +64,8 @@ class Timeline:
 def segment_starts(frame_count: int, segments: int) -> np.ndarray:
     """Frame f is in segment `f * segments // frame_count`. With too few frames, some segments are empty."""
     return -(-np.arange(segments) * frame_count // segments)
+
+
+def sultani_edges(snippet_count: int, segments: int = 32) -> np.ndarray:
+    """(segments + 1,): his edges, spread evenly from the first snippet to the last, halves rounded up."""
+    return np.floor(np.linspace(0, snippet_count - 1, segments + 1) + 0.5).astype(int)

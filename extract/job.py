@@ -5,9 +5,10 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ..data.dataset import DatasetLike, read_dataset
+from ..data.errors import some_of
 from ..data.files import PathLike
 from ..data.fingerprint import size_and_time
 from ..data.progress import progress_bar
@@ -27,6 +28,8 @@ class Extraction:
 
     store: Store
     extracted: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
+    """Those of `extracted` whose source had changed."""
     reused: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """One line for each, with the path, the cause and the remedy."""
@@ -60,17 +63,43 @@ def extract(
 
 
 def update_store(
-    store: Store, videos: Sequence[Video], encoder: Encoder, decoder: str = "auto", progress: bool = True
+    store: Store,
+    videos: Sequence[Video],
+    encoder: Encoder,
+    decoder: str = "auto",
+    progress: bool = True,
+    *,
+    replace: bool = True,
+    stand_in: bool = True,
 ) -> Extraction:
+    """Without `replace`, a video fails if another is stored under its id.
+
+    With `stand_in`, stored features serve for a video that is gone, as on a machine that has only the store.
+    """
     started = time.monotonic()
     require_decoder(decoder, encoder.device)
     store.require_recipe(encoder.recipe.to_json())
     result = Extraction(store)
     with ThreadPoolExecutor() as pool:  # a copied dataset has to be hashed again
-        current = list(pool.map(lambda video: _is_current(store, video), videos))
-    result.reused = [video.id for video, done in zip(videos, current, strict=True) if done]
-    if missing := [video for video, done in zip(videos, current, strict=True) if not done]:
+        states = dict(zip(videos, pool.map(lambda video: _state(store, video), videos), strict=True))
+    missing = []
+    for video, state in states.items():
+        if state == "current" or (state == "gone" and stand_in):
+            result.reused.append(video.id)
+        elif state == "changed" and not replace:
+            result.failed[video.id] = (
+                f"{video.path}: {store.path} holds another video as {video.id}; "
+                "use another store, or replace it with `lasvad extract`"
+            )
+        else:
+            missing.append(video)
+    if stand_in and (gone := [video.id for video, state in states.items() if state == "gone"]):
+        log.warning(
+            "%d videos were not found, so their stored features stand in: %s", len(gone), some_of(gone)
+        )
+    if missing:
         _extract_missing(missing, encoder, decoder, progress, result)
+    result.replaced = [v.id for v in missing if states[v] == "changed" and v.id not in result.failed]
     for video_id in sorted([*result.extracted, *result.reused]):
         if damage := store.entries[video_id].damage:
             result.damaged[video_id] = damage
@@ -79,14 +108,15 @@ def update_store(
     return result
 
 
-def _is_current(store: Store, video: Video) -> bool:
-    """Stored features stand in for a video that is gone, as on a machine that has only the store."""
+def _state(store: Store, video: Video) -> Literal["new", "current", "changed", "gone"]:
     if video.id not in store:
-        return False
+        return "new"
     try:
-        return store.entries[video.id].fingerprint.matches(video.path)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
+        return "current" if store.entries[video.id].fingerprint.matches(video.path) else "changed"
+    except FileNotFoundError:
+        return "gone"
+    except OSError:
+        return "new"  # extracting it will report why it cannot be read
 
 
 def _extract_missing(

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.timeline import Timeline, segment_starts
+from ..data.timeline import Timeline, segment_starts, sultani_edges
 from .recipe import Recipe
 
 BLACK = -1
 """Stands for a black frame in a clip."""
-_SULTANI_SEGMENTS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +66,7 @@ def pool(features: np.ndarray, timeline: Timeline, recipe: Recipe) -> tuple[np.n
     """
     if recipe.pooling == "none":
         return features, timeline
-    edges = np.floor(np.linspace(0, len(features) - 1, _SULTANI_SEGMENTS + 1) + 0.5).astype(int)
+    edges = sultani_edges(len(features))
     starts, ends = edges[:-1], np.maximum(edges[1:], edges[:-1] + 1)
     means = np.stack([features[start:end].mean(axis=0) for start, end in zip(starts, ends, strict=True)])
     means /= np.maximum(np.linalg.norm(means, axis=-1, keepdims=True), 1e-12)

@@ -64,7 +64,7 @@ def detect(
     )
     claim_folder(folder, "detect", ["events.json", "events.csv", "snippets.csv", "scores.npz"])
     features = Store(store) if store else Store(folder / CACHE_FOLDER, missing_ok=True)
-    extraction = detector.source.fill(features, listed, decoder, progress)
+    extraction = detector.source.fill(features, listed, decoder, progress, cache=not store)
     stored = (features[video.id] for video in tracked(readable(listed, extraction), "detect", progress))
     found = sorted(detector.detect(stored), key=lambda video: (-video.score, video.id))
     result = Detections(

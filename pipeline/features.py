@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from ..data.classes import Descriptions, name_prompts
 from ..data.errors import InputError
@@ -66,11 +67,18 @@ class FeatureSource:
             )
         return self.encoder
 
-    def fill(self, store: Store, videos: Sequence[Video], decoder: str, progress: bool) -> Extraction:
-        """Bring `store` up to date. Only videos outside the result's `failed` may be read from it."""
+    def fill(
+        self, store: Store, videos: Sequence[Video], decoder: str, progress: bool, *, cache: bool
+    ) -> Extraction:
+        """Add what `store` lacks. Only videos outside the result's `failed` may be read from it.
+
+        A `cache` follows the videos on the disk. Any other store is the user's, and keeps what it holds.
+        """
         store.require_recipe(self.recipe)
         if not (self._imported and store):
-            return update_store(store, videos, self.extractor(), decoder, progress)
+            return update_store(
+                store, videos, self.extractor(), decoder, progress, replace=cache, stand_in=not cache
+            )
         return Extraction(
             store,
             reused=[video.id for video in videos if video.id in store],
@@ -82,11 +90,12 @@ class FeatureSource:
         )
 
     def class_texts(self, descriptions: Descriptions) -> Tensor:
-        """(classes, 2, text dim): each class's name feature X_lang and attribute feature X_aux."""
+        """(classes, 1 + sentences, text dim): each class's name, then its sentences, padded with zeros."""
         groups = [texts for name, own in descriptions.items() for texts in (name_prompts(name), own)]
         embeddings = self.encoder.embed_texts([text for group in groups for text in group])
-        means = [part.mean(dim=0) for part in embeddings.split([len(group) for group in groups])]
-        return functional.normalize(torch.stack(means), dim=1).unflatten(0, (-1, 2))
+        parts = embeddings.split([len(group) for group in groups])
+        names = functional.normalize(torch.stack([part.mean(dim=0) for part in parts[::2]]), dim=1)
+        return torch.cat([names[:, None], pad_sequence(list(parts[1::2]), batch_first=True)], dim=1)
 
 
 def readable(videos: Sequence[Video], extraction: Extraction) -> list[Video]:

@@ -37,9 +37,10 @@ def _clock(seconds: float) -> str:
 
 
 def extraction(result: Extraction) -> str:
+    changed = f" ({len(result.replaced)} replacing a changed video)" if result.replaced else ""
     return (
-        f"{result.store.path}: {len(result.extracted)} extracted, {len(result.reused)} already there, "
-        f"{len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
+        f"{result.store.path}: {len(result.extracted)} extracted{changed}, "
+        f"{len(result.reused)} already there, {len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
     )
 
 

@@ -72,6 +72,23 @@ def intention(module, x, prior):
     return features, torch.stack(rows)
 
 
+def text_logits(head, x):
+    columns = []
+    for c, (name, *sentences) in enumerate(head.texts):
+        sentences = (
+            [sentence for sentence in sentences if sentence.any()] if head.config.attributes else [name]
+        )
+        attributes = sum(sentences) / sum(sentences).norm()
+        projected = head.text_projection(torch.cat([name, attributes]))
+        if head.aligned and head.config.text_prior:
+            texts, share = [s + projected for s in sentences], 1 / (len(head.texts) - 1) if c else 1
+        else:
+            texts, share = [projected + (attributes if head.aligned else 0)], 1
+        each = [(x @ text / (x.norm(dim=1) * text.norm()) / head.temperature).exp() for text in texts]
+        columns.append(torch.log(share * sum(each) / len(each)))
+    return torch.stack(columns, dim=1)
+
+
 def forward(head, features):
     config = head.config
     units = functional.normalize(features, dim=1)
@@ -82,12 +99,7 @@ def forward(head, features):
         x, pace = x + head.motion(moved), moved.mean(dim=1, keepdim=True)
     x = graph(head.graph, windows(head.local, x))
 
-    names, attributes = head.texts[:, 0], head.texts[:, 1 if config.attributes else 0]
-    texts = head.text_projection(torch.cat([names, attributes], dim=1)) + (attributes if head.aligned else 0)
-    seen = head.standardiser.undo(x) if head.aligned else x
-    text = (
-        torch.stack([torch.stack([cosine(step, each) for each in texts]) for step in seen]) / head.temperature
-    )
+    text = text_logits(head, head.standardiser.undo(x) if head.aligned else x)
     prior = text * 0
     if head.aligned and config.text_prior:
         prior = text = text + head.calibration(pace)

@@ -64,20 +64,33 @@ def test_from_raw_video_to_events(lasvad, videos, tiny):
     assert len(figures["shared_with_training"]) == 20
 
     red, normal = videos / "=red/1.mp4", videos / "Normal/0.mp4"
-    assert "0:01.3-0:02.6  =red" in lasvad("detect", red, normal, "-o", "out", "--model", "run", *weights)
+    assert "=red, peak" in lasvad("detect", red, normal, "-o", "out", "--model", "run", *weights)
     (event,) = csv.DictReader(Path("out/events.csv").read_text().splitlines())
-    assert (event["video"], event["label"], event["start_frame"], event["end_frame"]) == (
-        "1.mp4",
-        "'=red",
-        "32",
-        "64",
-    )
+    assert (event["video"], event["label"]) == ("1.mp4", "'=red")
+    assert int(event["start_frame"]) <= 32 < 64 <= int(event["end_frame"])
+    assert float(event["end_seconds"]) == pytest.approx(int(event["end_frame"]) / 25)
     with np.load("out/scores.npz") as scores:
         in_python = Detector("run", weights=tiny["weights"])(red)
         np.testing.assert_allclose(scores["1.mp4"], in_python.timeline.per_frame(in_python.scores), atol=1e-5)
     quiet = lasvad("detect", red, "-o", "out", "--model", "run", "--threshold", 1, "--json")
     assert quiet["videos"][0]["events"] == []
     assert sorted(videos.rglob("*")) == before
+    assert (
+        lasvad("evaluate", videos, "--model", "run", "--store", "run/features", "--split", "val", "--json")[
+            "videos"
+        ]
+        == 4
+    )
+
+    # Another video under a stored id neither replaces the run's features nor gets their scores.
+    shards = sorted(Path("run/features").iterdir())
+    write_video(Path("other/Normal/0.mp4"))
+    assert "holds another video" in lasvad(
+        "detect", "other", "--model", "run", "--store", "run/features", status=2
+    )
+    assert sorted(Path("run/features").iterdir()) == shards
+    Path("gone.csv").write_text("video\n1.mp4\n")
+    assert "no such file" in lasvad("detect", "gone.csv", "-o", "out", "--model", "run", *weights, status=2)
 
 
 def test_extract_export_import_compare(lasvad, videos, tiny):

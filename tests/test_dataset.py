@@ -68,6 +68,8 @@ def test_events_as_people_type_them(tmp_path, events):
     [
         ("file,label\na.mp4,fire\n", "no 'video' column"),
         ("video,lable\na.mp4,fire\n", "line 1: unknown column 'lable'; did you mean 'label'"),
+        ('video,label,notes\na.mp4,fire,"5 inch\nb.mp4,fire,\n', "a quote is not closed"),
+        ("video,label,subset\na.mp4,fire,Test\n", "column 'subset' holds splits"),
         ("video,label\n", "lists no videos"),
         ("video,label\na.mp4,fire\n./a.mp4,normal\n", "line 3: a.mp4 is also on line 2"),
         ("video,label\na,b.mp4,fire\n", "line 2: 3 cells under 2 columns"),

@@ -168,8 +168,9 @@ def test_awkward_names_are_only_names(tmp_path):
     assert [result.timeline.frame_count for result in results] == [3] * 4
 
 
-def test_a_truncated_video_gives_what_it_holds(tmp_path):
-    path = write_video(tmp_path / "v.mkv", 300, options={"g": "20"})
+@pytest.mark.parametrize("name", ["v.mkv", "v.avi"])
+def test_a_truncated_video_gives_what_it_holds(tmp_path, name):
+    path = write_video(tmp_path / name, 300, options={"g": "20", "bf": "0"})
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     (result,) = run([path])
     assert "cut short" in result.damage
@@ -254,3 +255,9 @@ def test_real_formats_have_the_frames_of_a_plain_decode(shared):
         clips = np.arange(0, len(frames), 7)[:, None]
         assert len(index_of(path).edge_seconds) == len(frames) + 1, path.name
         assert torch.equal(planned_frames(path, clips), frames[clips]), path.name
+
+
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    path = write_video(tmp_path / "v.mkv")
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"La\xe9f"))
+    assert run([path])[0].timeline.frame_count == 40

@@ -161,3 +161,11 @@ def test_vadclips_map(shared, tmp_path, benchmark_name):
     assert [100 * value for value in result.map.values()][:5] == pytest.approx(
         oracle["map_percent"], abs=1e-5
     )
+
+
+def test_a_video_never_takes_the_scores_of_its_namesake(tmp_path):
+    (tmp_path / "m.csv").write_text(
+        "video,label,split,events\ntrain/1.mp4,normal,train,\ntest/1.mp4,fire,test,1-2\n"
+    )
+    with pytest.raises(InputError, match=r"test/1\.mp4 is missing"):
+        evaluate_scores(tmp_path, tmp_path / "m.csv", {"train/1.mp4": np.ones(4)})

@@ -40,9 +40,9 @@ lengths = st.lists(st.integers(1, 40), min_size=1, max_size=3)
 def random_head(aligned, **config):
     """With no zero left from the initialisation, so that every path counts; one prototype is still unset."""
     torch.manual_seed(0)
-    head = LasVad(
-        LasVadConfig(width=10, text_temperature=0.2, **config), DIM, torch.randn(CLASSES, 2, DIM), aligned
-    )
+    texts = torch.randn(CLASSES, 4, DIM)
+    texts[1, 2:] = 0  # a class with fewer sentences
+    head = LasVad(LasVadConfig(width=10, text_temperature=0.2, **config), DIM, texts, aligned)
     head.fit_inputs(*padded([torch.randn(50, DIM) + 1], CPU))
     for parameter in head.parameters():
         parameter.data.normal_(std=0.3)
@@ -121,6 +121,7 @@ def test_the_untrained_head_gives_the_score_of_the_descriptions_alone():
     head.fit_inputs(*padded([torch.randn(50, DIM) + 1], CPU))
     logits = functional.normalize(features, dim=1) @ functional.normalize(texts[:, 1], dim=1).T / 0.2
     scores = head(*padded([features], CPU))
+    logits[:, 1:] -= np.log(CLASSES - 1)
     classes = reference.smooth(logits, 1.5).softmax(dim=1)
     torch.testing.assert_close(scores.classes[0], classes)
     torch.testing.assert_close(scores.anomaly[0], 1 - classes[:, 0])

@@ -144,3 +144,13 @@ def test_an_error_in_a_stage_reaches_the_caller(folder):
     encoder.encode = lambda _: 1 / 0
     with pytest.raises(ZeroDivisionError):
         run(list(folder.iterdir()), encoder)
+
+
+def test_another_file_of_the_same_size_and_time_is_not_taken_for_it(tmp_path, tiny):
+    for shade in (0, 255):
+        path = write_video(
+            tmp_path / f"{shade}/v.y4m", [np.full((32, 32, 3), shade, np.uint8)], codec="rawvideo"
+        )
+        os.utime(path, (0, 0))
+        result = extract(path, tmp_path / "store", **tiny)
+    assert result.replaced == ["v.y4m"]

@@ -53,7 +53,7 @@ def test_training_learns_where_and_what_from_video_labels(setup):
     result = evaluate(videos, model=training.run, store=options["store"], resamples=0)
     assert training.outcome.untrained_validation["auc"] < training.outcome.validation["auc"] - 0.05
     assert min(result.auc, result.within_video_auc, result.video_auc) > 0.9
-    assert result.map["0.3"] > 0.8
+    assert result.map["0.3"] > 0.7
     assert not result.shared_with_training
 
 

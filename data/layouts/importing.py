@@ -244,7 +244,9 @@ def _store_sources(
             with _noting_failure(source.video, result):
                 fingerprint = Fingerprint.of(*source.paths)
                 values = files.read(source.paths, result.crops)
-                timeline = sampling.timeline(len(values), _edge_seconds(source, len(values), sampling, fps))
+                timeline = sampling.timeline(
+                    len(values), _edge_seconds(source, len(values), sampling, fps), files.layout.name
+                )
             if source.video.id in result.failed:
                 continue
             device = _NOT_DECODED if source.edge_seconds is None else _DECODED

@@ -7,7 +7,7 @@ from statistics import mode
 import numpy as np
 
 from ..errors import InputError
-from ..timeline import Timeline, segment_starts
+from ..timeline import Timeline, segment_starts, sultani_edges
 from .formats import SEGMENTS, STRIDE_FRAMES, Layout
 
 Size = tuple[int, int | None]
@@ -30,11 +30,13 @@ class Sampling:
         whole = (frame_count - 1) // self.stride_frames
         return whole - 1 <= row_count <= whole + 2
 
-    def timeline(self, row_count: int, edge_seconds: np.ndarray) -> Timeline:
+    def timeline(self, row_count: int, edge_seconds: np.ndarray, layout_name: str = "npy") -> Timeline:
         """Rows that cover every frame once. `edge_seconds` is (frames + 1,), as for a `Timeline`."""
         frame_count = len(edge_seconds) - 1
         if self.stride_frames:
             starts = np.minimum(np.arange(row_count) * self.stride_frames, frame_count)
+        elif layout_name == "sultani":
+            starts = STRIDE_FRAMES * sultani_edges(max(frame_count // STRIDE_FRAMES, 1), row_count)[:-1]
         else:
             starts = segment_starts(frame_count, row_count)
         return Timeline.from_starts(starts, edge_seconds)

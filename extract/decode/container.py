@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -16,6 +17,8 @@ from ...data.timeline import DEFAULT_FPS
 MAX_PIXELS = 8192 * 8192
 MAX_ASPECT_RATIO = 32
 
+# Before version 19, PyAV refuses a video whose title is not UTF-8.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _TEXT_CODECS = ("ansi", "bintext", "idf", "xbin")  # FFmpeg plays a text file as a video of its letters
 _MAX_REORDER_FRAMES = 16
 _CLOCK_JUMP_SECONDS = 10.0  # as in FFmpeg's own player
@@ -25,7 +28,7 @@ _CLOCK_JUMP_SECONDS = 10.0  # as in FFmpeg's own player
 def open_video(path: Path, hwaccel: HWAccel | None = None) -> Iterator[tuple[InputContainer, VideoStream]]:
     # Only the `file` protocol: neither a name with a colon nor a playlist can lead to the network.
     options = {"protocol_whitelist": "file"}
-    with av.open(f"file:{path}", container_options=options, hwaccel=hwaccel) as container:
+    with av.open(f"file:{path}", container_options=options, hwaccel=hwaccel, **_LENIENT_TAGS) as container:
         streams = [
             stream
             for stream in container.streams.video

@@ -1,5 +1,6 @@
 """Reading a video's packets, without decoding, to learn what frames it has and what each depends on."""
 
+import re
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -166,6 +167,11 @@ def ends_early(container: InputContainer, stream: VideoStream, packet_count: int
     """Whether the file promises more than it holds, as one that was cut short does."""
     if container.format.name.startswith("mov"):
         return packet_count < len(stream.index_entries)
-    if container.format.name.startswith("matroska") and len(container.streams) == 1 and container.duration:
-        return end_seconds < 0.95 * container.duration / av.time_base - 2
-    return False
+    promised_seconds = 0.0
+    if container.format.name == "avi":
+        promised_seconds = float(stream.frames * (stream.time_base or 0))
+    elif tagged := re.fullmatch(r"(\d+):(\d+):(\d+)(\.\d+)?", stream.metadata.get("DURATION", "")):
+        promised_seconds = 3600 * int(tagged[1]) + 60 * int(tagged[2]) + int(tagged[3])
+    elif container.format.name.startswith("matroska") and len(container.streams) == 1:
+        promised_seconds = (container.duration or 0) / av.time_base
+    return end_seconds < 0.95 * promised_seconds - 2

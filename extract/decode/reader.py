@@ -119,10 +119,10 @@ def _every_frame(
     if not pts:
         raise InputError(NO_FRAMES)
     edge_seconds = frame_edge_seconds(container, stream, np.array(pts, float))
-    damage = [f"{bad_count} frames are corrupt"] if bad_count else []
+    damage = [f"corrupt frames: {bad_count}"] if bad_count else []
     if cut_short or ends_early(container, stream, packet_count, edge_seconds[-1]):
         damage.append(f"the file is cut short after {len(pts)} frames")
-    yield Tally(edge_seconds, " and ".join(damage) or None)
+    yield Tally(edge_seconds, "; ".join(damage) or None)
 
 
 def _chunks(items: Iterator[av.VideoFrame | Tally]) -> Iterator[list[av.VideoFrame] | Tally]:

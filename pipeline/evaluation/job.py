@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...data.dataset import DatasetLike, dataset_name, read_dataset
@@ -16,6 +17,7 @@ from ..events import EventConfig
 from ..features import CACHE_FOLDER, readable
 from ..members import seen_in_training
 from ..outputs import claim_folder, write_json
+from ..run import RunRecord
 from ..scoring import VideoScores
 from .cases import join
 from .metrics import measure
@@ -52,6 +54,9 @@ def evaluate(
     """
     rules = load_protocol(protocol)
     listed = read_dataset(dataset)
+    if model is not None and split == "val" and not any(video.split == "val" for video in listed):
+        held_out = RunRecord.read(Path(model)).val
+        listed = [replace(video, split="val") if video.id in held_out else video for video in listed]
     videos = evaluation_split(listed, dataset_name(dataset), split)
     if scores is not None and (model is not None or classes is not None):
         raise InputError("give only one of --model, --scores and --classes")
@@ -62,7 +67,9 @@ def evaluate(
 
     shared: dict[str, str] = {}
     if scores is not None:
-        scored, class_names, failed = read_scores(Path(scores), videos, progress)
+        scored, class_names, failed = read_scores(
+            Path(scores), videos, [video.id for video in listed], progress
+        )
         events = EventConfig()
     else:
         if model is None and classes is None:
@@ -70,7 +77,7 @@ def evaluate(
         detector = Detector(model, classes=classes, store=store, weights=weights, device=device)
         cache = Path(output or "lasvad-evaluation") / CACHE_FOLDER
         features = Store(store) if store else Store(cache, missing_ok=True)
-        extraction = detector.source.fill(features, videos, decoder, progress)
+        extraction = detector.source.fill(features, videos, decoder, progress, cache=not store)
         usable = readable(videos, extraction)
         scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))
         class_names = None if scored[0].class_scores is None else detector.classes

@@ -1,12 +1,14 @@
 """Another program's scores: an `.npz` of per-frame arrays, keyed by video id."""
 
+import logging
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ...data.errors import InputError
+from ...data.errors import InputError, some_of
 from ...data.matching import match_names
 from ...data.timeline import DEFAULT_FPS, Timeline
 from ...data.video import NORMAL, Video, class_key
@@ -14,31 +16,42 @@ from ...extract.timing import frame_times
 from ..scoring import VideoScores
 from .protocols import SNIPPET_FRAMES
 
+log = logging.getLogger(__name__)
+
 CLASSES_KEY = "__classes__"
 
 
 def read_scores(
-    path: Path, videos: Sequence[Video], progress: bool
+    path: Path, videos: Sequence[Video], all_ids: Sequence[str], progress: bool
 ) -> tuple[list[VideoScores], list[str] | None, dict[str, str]]:
-    """Scores, the classes of their columns if they have any, and why each video without scores has none."""
+    """Scores, the classes of their columns if they have any, and why each video without scores has none.
+
+    Keys are matched against `all_ids`, so that a video never takes the key of one in another split.
+    """
     try:
         with np.load(path, allow_pickle=False) as archive:
             classes = [str(name) for name in archive[CLASSES_KEY]] if CLASSES_KEY in archive else None
-            keys, problems = match_names([video.id for video in videos], set(archive) - {CLASSES_KEY})
-            arrays = {video_id: archive[key] for video_id, key in keys.items()}
+            keys, problems = match_names(all_ids, set(archive) - {CLASSES_KEY})
+            arrays = {video.id: archive[keys[video.id]] for video in videos if video.id in keys}
     except FileNotFoundError:
         raise InputError(f"{path}: no such file; check the path") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, IsADirectoryError) as error:
-        raise InputError(f"{path}: not an .npz of plain arrays; write it with numpy.savez") from error
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error, IsADirectoryError) as error:
+        raise InputError(f"{path}: not a whole .npz of plain arrays; write it with numpy.savez") from error
     if classes is not None and (len(classes) < 2 or class_key(classes[0]) != NORMAL):
         raise InputError(f"{path}: {CLASSES_KEY} is {classes}; list `normal` first, then the anomaly classes")
-    failed = {video_id: f"{path}: {video_id} {problem}" for video_id, problem in problems.items()}
+    failed = {
+        video.id: f"{path}: {video.id} {problems[video.id]}" for video in videos if video.id in problems
+    }
     if not arrays:
         raise InputError(next(iter(failed.values())))
     scored = [video for video in videos if video.id in arrays]
     # A video itself is read only for what the manifest leaves open: its length, or where its times fall.
-    unsettled = [v.path for v in scored if _has_times(v) or (v.frame_count is None and v.path.exists())]
-    times = frame_times(unsettled, progress)
+    unsettled = {v.path for v in scored if _has_times(v) or (v.frame_count is None and v.path.exists())}
+    if unchecked := [v.id for v in scored if v.events and v.frame_count is None and v.path not in unsettled]:
+        log.warning(
+            "%s: taken to have one score per frame; a `frames` column would confirm it", some_of(unchecked)
+        )
+    times = frame_times(sorted(unsettled), progress)
     scores = []
     for video in scored:
         edge_seconds = times.get(video.path)

@@ -92,7 +92,20 @@ def train(
         source = FeatureSource.of_store(features, weights, device)
 
     with _claimed(run):
-        extraction = source.fill(features, train_videos + val_videos, decoder, progress)
+        earlier = _earlier_run(run)
+        if earlier:  # before hours of extraction, refuse what is sure to be refused afterwards
+            config_now = _resolved(
+                settings, len(earlier.train) * (features.crops or source.encoder.recipe.crops), source.aligned
+            )
+            _require_same(
+                run,
+                earlier,
+                earlier.model_copy(
+                    update={"config": config_now, "recipe": source.recipe, "classes": classes}
+                ),
+            )
+        cache = store is None and earlier is None
+        extraction = source.fill(features, train_videos + val_videos, decoder, progress, cache=cache)
         train_videos, val_videos = readable(train_videos, extraction), readable(val_videos, extraction)
         require_both_kinds(train_videos, name, "readable training")
         require_both_kinds(val_videos, name, "readable validation")
@@ -105,7 +118,10 @@ def train(
             train={video.id: Member.of(video, features[video.id]) for video in train_videos},
             val={video.id: Member.of(video, features[video.id]) for video in val_videos},
         )
-        outcome = _earlier_outcome(run, record) or _fit(
+        if earlier:
+            _require_same(run, earlier, record)
+            log.info("%s: %s", run, "already trained" if earlier.outcome else "resuming")
+        outcome = (earlier and earlier.outcome) or _fit(
             run, record, source, features, train_videos, val_videos, cache_gb, progress
         )
     return Training(run, outcome, len(train_videos), len(val_videos), extraction.failed)
@@ -146,14 +162,15 @@ def _claimed(run: Path) -> Iterator[None]:
         raise InputError(f"{run}: another process is training here; wait, or use another folder") from None
 
 
-def _earlier_outcome(run: Path, record: RunRecord) -> Outcome | None:
-    """The result of this same run, if it has finished before. Any other run's progress is left alone."""
+def _earlier_run(run: Path) -> RunRecord | None:
+    """The record in `run`, if there is finished or resumable work to go with it."""
     if not (run / RECORD_FILE).exists():
         return None
     earlier = RunRecord.read(run)
-    if earlier.outcome is None and not (run / CHECKPOINT_FILE).exists():
-        return None
+    return earlier if (run / (WEIGHTS_FILE if earlier.outcome else CHECKPOINT_FILE)).exists() else None
 
+
+def _require_same(run: Path, earlier: RunRecord, record: RunRecord) -> None:
     def identity(of: RunRecord) -> dict[str, Any]:
         videos = {"__all__": {"labels", "sha256"}}
         return of.model_dump(
@@ -162,9 +179,8 @@ def _earlier_outcome(run: Path, record: RunRecord) -> Outcome | None:
         )
 
     if found := differences(identity(earlier), identity(record)):
-        raise InputError(f"{run}: holds another run ({some_of(found, 2)}); train into another folder")
-    log.info("%s: %s", run, "already trained" if earlier.outcome else "resuming")
-    return earlier.outcome
+        reuse = f", with --store {run / CACHE_FOLDER} to reuse its features" * (run / CACHE_FOLDER).exists()
+        raise InputError(f"{run}: holds another run ({some_of(found, 2)}); train into another folder{reuse}")
 
 
 def _fit(

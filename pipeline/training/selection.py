@@ -14,7 +14,7 @@ def chosen_epoch(history: Sequence[Validation], calibration_epochs: int) -> int:
 
     A head that starts from CLIP's scores first only calibrates them, which cannot overfit; among those epochs
     the loss decides, being steadier than an AUC. Its later epochs can memorise a small training set, and one
-    of many will look best by luck, so they must win by more than the noise, or else also cut the loss clearly.
+    of many will look best by luck, so they must win by more than the noise, or clearly cut the loss.
     """
     untrained = history[0]
     cautious = min(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ..base import Head, Scores, Standardiser, cosines, unit_features
 from . import losses
@@ -30,7 +31,8 @@ class LasVad(Head):
     texts: Tensor
 
     def __init__(self, config: LasVadConfig, dim: int, texts: Tensor, aligned: bool) -> None:
-        """`texts` is (C + 1, 2, text dim): each class's name feature and attribute feature.
+        """`texts` is (C + 1, 1 + sentences, text dim): each class's name feature X_lang, then the features of
+        the sentences that describe it, padded with zeros.
 
         `aligned` says that the video features live in the same space as those.
         """
@@ -65,12 +67,25 @@ class LasVad(Head):
     def quick_parameters(self) -> list[nn.Parameter]:
         return [] if self.calibration is None else list(self.calibration.parameters())
 
-    def text_features(self) -> Tensor:
-        """X_text, (C + 1, D). Without attributes, the name stands in both halves."""
-        names, attributes = self.texts[:, 0], self.texts[:, int(self.config.attributes)]
+    def _text_logits(self, steps: Tensor) -> Tensor:
+        """The logits of q_l: X_f, (B, T, D), to (B, T, C + 1). Without attributes, the name stands in."""
+        names = self.texts[:, 0]
+        sentences = self.texts[:, 1:] if self.config.attributes else self.texts[:, :1]
+        attributes = functional.normalize(sentences.sum(dim=1), dim=1)  # X_aux
         projected = self.text_projection(torch.cat([names, attributes], dim=1))
-        # Learned as an offset, so that weight decay pulls towards CLIP's own text feature, not towards zero.
-        return projected + attributes if self.aligned else projected
+        if not self.aligned:
+            return cosines(steps, projected) / self.temperature
+        # X_text is learned as an offset, so that weight decay pulls towards CLIP's own feature, not to zero.
+        seen = self.standardiser.undo(steps)
+        if not self.config.text_prior:
+            return cosines(seen, attributes + projected) / self.temperature
+        # A step need only match one of a class's sentences: the mean of many scenes resembles none of them.
+        present = sentences.any(dim=2)
+        each = cosines(seen, (sentences + projected[:, None]).flatten(0, 1)).unflatten(-1, present.shape)
+        logits = (each / self.temperature).masked_fill(~present, -torch.inf).logsumexp(dim=-1)
+        # Normal starts as likely as all anomalies together, however many classes and sentences there are.
+        is_anomaly = torch.arange(len(names), device=steps.device) > 0
+        return logits - (present.sum(dim=1) * (len(names) - 1) ** is_anomaly.to(logits.dtype)).log()
 
     def _steps(self, units: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """X_f, (B, T, D), and how much the features change at each step, (B, T, 1)."""
@@ -86,8 +101,7 @@ class LasVad(Head):
     def forward(self, features: Tensor, mask: Tensor) -> LasVadScores:
         steps, pace = self._steps(unit_features(features, mask), mask)
         smoothing = smoothing_weights(mask, self.config.smoothing_steps).to(steps.dtype)
-        in_text_space = self.standardiser.undo(steps) if self.aligned else steps
-        text_logits = cosines(in_text_space, self.text_features()) / self.temperature
+        text_logits = self._text_logits(steps)
         prior = torch.zeros_like(text_logits)
         if self.calibration is not None:
             prior = text_logits = text_logits + self.calibration(pace)
