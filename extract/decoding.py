@@ -150,6 +150,10 @@ class DecodeStage:
         attempt = Attempt(video, fingerprint, index, planned, tries, spans_left=len(spans))
         on_cpu = not (on_nvdec and self._decoder == "nvdec")
         for rows, span in spans:
+            if self._device.type == "cuda" and self._recipe.clip_frames > 1 and self._recipe.crops == 1:
+                span = replace(
+                    span, chunk_frames=128
+                )  # every frame is wanted, and launching kernels is the cost
             self._tasks.put(_Task(attempt, rows, span, on_nvdec, on_cpu), wait=not tries)
 
     def _decode_on_cpu(self) -> None:

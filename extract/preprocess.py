@@ -11,7 +11,7 @@ from .decode.pictures import Geometry
 from .recipe import Recipe
 from .sampling import BLACK
 
-_FRAMES_AT_ONCE = 64
+_FRAMES_AT_ONCE = 128
 
 
 def preprocess(frames: Tensor, geometry: Geometry, recipe: Recipe) -> Tensor:

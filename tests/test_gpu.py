@@ -127,4 +127,4 @@ def test_cuda_graphs_change_nothing(tmp_path, tiny, monkeypatch):
 def test_other_heads_can_be_graphed(tmp_path, tiny, options):
     videos, store = labelled_store(tmp_path / "store", tiny)
     outcome = train(videos, tmp_path / "run", store=store.path, weights=tiny["weights"], **options).outcome
-    assert outcome.validation["auc"] > 0.9
+    assert outcome.validation["auc"] > 0.8

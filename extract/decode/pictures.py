@@ -7,9 +7,6 @@ import numpy as np
 
 Pixels = TypeVar("Pixels")
 
-_CHUNK_FRAMES = 32
-_CHUNK_PIXELS = 8_400_000
-
 
 @dataclass(frozen=True)
 class Geometry:
@@ -35,8 +32,3 @@ class Tally:
 
     edge_seconds: np.ndarray  # (frames + 1,)
     damage: str | None = None
-
-
-def chunk_length(width: int, height: int) -> int:
-    """Frames per `Pictures`: enough to spread the cost of a message, few enough to bound memory."""
-    return max(1, min(_CHUNK_FRAMES, _CHUNK_PIXELS // (width * height)))

@@ -13,11 +13,12 @@ from av.video.stream import VideoStream
 from ...data.errors import InputError
 from .container import frame_edge_seconds, open_video, require_supported_size
 from .index import NO_FRAMES, ends_early
-from .pictures import Geometry, Pictures, Pixels, Tally, chunk_length
+from .pictures import Geometry, Pictures, Pixels, Tally
 from .spans import Packets, Span
 
 # Encoders tag near-square pixels such as 267:268 to keep a round display size; nobody sees it.
 _SQUARE_PIXEL_TOLERANCE = 0.02
+_CHUNK_PIXELS = 10_000_000
 
 
 class PlanMismatchError(Exception):
@@ -34,7 +35,7 @@ def read_span(
         else:
             items = _planned_frames(container, stream, span.packets)
         geometry = None
-        for group in _chunks(items):
+        for group in _chunks(items, span.chunk_frames):
             if isinstance(group, Tally):
                 yield group
                 continue
@@ -125,7 +126,9 @@ def _every_frame(
     yield Tally(edge_seconds, "; ".join(damage) or None)
 
 
-def _chunks(items: Iterator[av.VideoFrame | Tally]) -> Iterator[list[av.VideoFrame] | Tally]:
+def _chunks(
+    items: Iterator[av.VideoFrame | Tally], most_frames: int
+) -> Iterator[list[av.VideoFrame] | Tally]:
     """Runs of frames that can be converted together: size and colours may change mid-stream."""
 
     def kind(frame: av.VideoFrame) -> tuple[object, ...]:
@@ -140,7 +143,7 @@ def _chunks(items: Iterator[av.VideoFrame | Tally]) -> Iterator[list[av.VideoFra
             yield item
             continue
         chunk.append(item)
-        if len(chunk) == chunk_length(item.width, item.height):
+        if len(chunk) >= min(most_frames, _CHUNK_PIXELS // (item.width * item.height)):
             yield chunk
             chunk = []
     if chunk:

@@ -30,6 +30,8 @@ class Span:
     frame_numbers: np.ndarray
     """The frames wanted, sorted."""
     packets: Packets | None = None
+    chunk_frames: int = 32
+    """The most frames handed on at once: more spread the cost of a message, fewer take less memory."""
 
 
 def plan_spans(

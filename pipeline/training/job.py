@@ -30,7 +30,7 @@ from .validation import validate
 log = logging.getLogger(__name__)
 
 _DEFAULT_UPDATES = 400
-_DEFAULT_EPOCH_RANGE = (5, 60)
+_DEFAULT_EPOCH_RANGE = (5, 200)
 
 
 @dataclass(frozen=True)
