@@ -42,7 +42,11 @@ def _encode(path: Path, size: tuple[int, int], frames: int) -> None:
         stream = container.add_stream(
             "h264", rate=FPS, options={"preset": "veryfast", "profile": _PROFILES[height]}
         )
-        stream.width, stream.height, stream.bit_rate = width, height, _BIT_RATES[height]
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.bit_rate = (
+            width,
+            height,
+            _BIT_RATES[height],
+        )
         stream.codec_context.thread_type = "FRAME"
         for number in range(frames):
             pixels = planes[number % len(planes)].copy()

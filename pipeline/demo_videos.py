@@ -43,7 +43,11 @@ def draw_dataset(folder: Path) -> Path:
 def _write_video(path: Path, frames: Iterable[Image.Image]) -> None:
     with atomic_path(path) as partial, av.open(f"file:{partial}", "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=FPS, options={"preset": "veryfast", "threads": "1"})
-        stream.width, stream.height, stream.pix_fmt = WIDTH, HEIGHT, "yuv420p"
+        stream.codec_context.width, stream.codec_context.height, stream.codec_context.pix_fmt = (
+            WIDTH,
+            HEIGHT,
+            "yuv420p",
+        )
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from videos import numbered_frame, write_video
 
-from lasvad.pipeline import Detector, cli
+from lasvad.pipeline import Detector, TrainConfig, cli
 
 ROOT = Path(__file__).parent.parent
 
@@ -175,3 +176,8 @@ def test_the_demo_with_real_clip(lasvad):
         label = video["id"].partition("/")[0]
         assert {event["label"] for event in video["events"]} == {label} - {"normal"}
     assert "Results:" in lasvad("demo")
+
+
+def test_the_manuals_settings_are_the_defaults():
+    (block,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/train.md").read_text(), re.DOTALL)
+    assert yaml.safe_load(block) == TrainConfig().model_dump()

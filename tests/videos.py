@@ -47,10 +47,10 @@ def write_video(
         frames = [numbered_frame(number, *size) for number in range(frames)]
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{path}", "w") as container:
-        options = {"x265-params": "log-level=none"} | (options or {})
+        options = ({"x265-params": "log-level=none"} if codec == "libx265" else {}) | (options or {})
         stream = container.add_stream(codec, rate=fps, options=options)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pix_fmt
         time_base = stream.codec_context.time_base = Fraction(1, fps if pts is None else 1000)
         if tag:
             tag(stream)
