@@ -109,27 +109,34 @@ class Shard:
 
 
 def write_shard(path: Path, recipe: dict[str, Any], videos: Sequence[VideoFeatures]) -> None:
-    arrays = {
-        "features": np.concatenate([video.features for video in videos], dtype="<f4"),
-        "frames": np.concatenate([video.timeline.frames for video in videos], dtype="<i8"),
-        "seconds": np.concatenate([video.timeline.seconds for video in videos], dtype="<f8"),
-    }
-    entries = []
-    first_row = 0
-    for video in videos:
-        rows = slice(first_row, first_row + len(video.timeline))
-        entries.append(
-            _entry(video, first_row, _crc32({name: array[rows] for name, array in arrays.items()}))
-        )
-        first_row = rows.stop
+    row_count = sum(len(video.timeline) for video in videos)
     # Built in memory: HDF5 does not recover from a failed write, as on a full disk, and plain Python does.
     image = io.BytesIO()
     with h5py.File(image, "w", libver=("v110", "v110")) as file:  # this version checksums its metadata
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["recipe"] = np.bytes_(json.dumps(recipe))
+        datasets = {
+            name: file.create_dataset(name, (row_count, *array.shape[1:]), array.dtype)
+            for name, array in _arrays(videos[0]).items()
+        }
+        entries = []
+        first_row = 0
+        for video in videos:
+            arrays = _arrays(video)
+            entries.append(_entry(video, first_row, _crc32(arrays)))
+            for name, array in arrays.items():
+                datasets[name][first_row : first_row + len(array)] = array
+            first_row += len(video.timeline)
         file["videos"] = np.bytes_(json.dumps([asdict(entry) for entry in entries]))
-        file.update(arrays)
-    write_bytes(path, image.getvalue())
+    write_bytes(path, image.getbuffer())
+
+
+def _arrays(video: VideoFeatures) -> dict[str, np.ndarray]:
+    return {
+        "features": np.ascontiguousarray(video.features, "<f4"),
+        "frames": np.ascontiguousarray(video.timeline.frames, "<i8"),
+        "seconds": np.ascontiguousarray(video.timeline.seconds, "<f8"),
+    }
 
 
 def _entry(video: VideoFeatures, first_row: int, crc32: int) -> Entry:
@@ -150,5 +157,5 @@ def _entry(video: VideoFeatures, first_row: int, crc32: int) -> Entry:
 def _crc32(arrays: dict[str, np.ndarray]) -> int:
     crc32 = 0
     for array in arrays.values():
-        crc32 = zlib.crc32(np.ascontiguousarray(array).data, crc32)
+        crc32 = zlib.crc32(array.data, crc32)
     return crc32

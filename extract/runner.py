@@ -8,7 +8,7 @@ Every queue is bounded, so memory holds a few frames per stage and the features 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class _Encoded:
 
 @dataclass
 class _Assembly:
-    parts: dict[int, np.ndarray] = field(default_factory=dict)
+    features: np.ndarray | None = None  # (rows * crops, dim)
     crop_count: int = 0
     decoded: Decoded | None = None
 
@@ -124,7 +124,10 @@ def _assemble(
             rows = result.features.numpy()
             for attempt, position, count in result.owners:
                 assembly = assemblies.setdefault(attempt, _Assembly())
-                assembly.parts[position], rows = rows[:count].copy(), rows[count:]
+                if assembly.features is None:
+                    shape = len(attempt.sample.clips) * recipe.crops, rows.shape[1]
+                    assembly.features = np.empty(shape, np.float32)
+                assembly.features[position : position + count], rows = rows[:count], rows[count:]
                 assembly.crop_count += count
                 if not attempt.dropped:
                     yield Progress(
@@ -135,14 +138,15 @@ def _assemble(
                 del assemblies[attempt]
             elif assembly.decoded and assembly.crop_count == len(attempt.sample.clips) * recipe.crops:
                 video_count -= 1
-                yield _joined(assemblies.pop(attempt).parts, assembly.decoded, encoder)
+                del assemblies[attempt]
+                assert assembly.features is not None
+                yield _finished(assembly.features, assembly.decoded, encoder)
         if video_count == 0:
             return
 
 
-def _joined(parts: dict[int, np.ndarray], decoded: Decoded, encoder: Encoder) -> VideoFeatures | Failure:
+def _finished(features: np.ndarray, decoded: Decoded, encoder: Encoder) -> VideoFeatures | Failure:
     attempt = decoded.attempt
-    features = np.concatenate([parts.pop(position) for position in sorted(parts)])
     if not np.isfinite(features).all():
         return Failure(attempt.video, "its features are not finite; check the weights, or use --device cpu")
     rows = features.reshape(len(attempt.sample.clips), encoder.recipe.crops, -1)
