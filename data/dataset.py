@@ -52,10 +52,11 @@ DatasetLike = PathLike | Sequence[Video]
 
 
 def read_dataset(dataset: DatasetLike) -> list[Video]:
-    """The videos of a dataset, each class spelt one way. A list of `Video` is taken as it is."""
+    """The videos of a dataset, each class and group spelt one way. A list of `Video` is taken as it is."""
     videos = _read(Path(dataset)) if isinstance(dataset, str | os.PathLike) else list(dataset)
     if len({video.id for video in videos}) < len(videos):
         raise InputError("two videos share an id; give each its own")
+    videos = [replace(video, group=str(video.group).casefold()) if video.group else video for video in videos]
     spelling: dict[str, str] = {}
     return [
         replace(video, labels=tuple(spelling.setdefault(class_key(name), name) for name in video.labels))

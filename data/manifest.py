@@ -20,6 +20,7 @@ _SPLITS: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
+_ROW_IN_CELL = re.compile(r"\n.*\w\.\w{2,4}\s*[,;\t|]")  # a later line with a file name and a separator
 _POINT = r"\d+(?::\d+){1,2}(?:[.,]\d+(?![\d:]*\s*[-\u2013]))?|\d+"
 _EVENT = re.compile(rf"(?:([^=,;]+?)\s*=\s*)??({_POINT})\s*[-\u2013]\s*({_POINT})(?:[\s,;]+|$)")
 
@@ -65,7 +66,7 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
     for line, row in rows:
         # A note may hold line breaks, but after an unclosed quote a cell has swallowed the rows below it.
         for name, cell in zip(header, row, strict=False):
-            if "\n" in cell and (name in COLUMNS or text.count('"') % 2):
+            if "\n" in cell and (name in COLUMNS or text.count('"') % 2 or _ROW_IN_CELL.search(cell)):
                 first_line = line - cell.count("\n")
                 raise InputError(
                     f"{path}, line {first_line}: a quote is not closed on its line; close or remove it"
@@ -112,7 +113,7 @@ def _video(cells: dict[str, str], folder: Path) -> Video:
         labels=labels,
         split=_SPLITS.get(split),
         events=_events(cells.get("events", ""), labels),
-        group=cells.get("group", "").casefold() or None,
+        group=cells.get("group") or None,
         frame_count=_frame_count(cells.get("frames", "")),
     )
 

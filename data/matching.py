@@ -37,6 +37,11 @@ def _folders_differ(left: str, right: str) -> bool:
     return any(one != other for one, other in pairs)
 
 
+def _belongs_elsewhere(name: str, video_id: str, folders: set[str]) -> bool:
+    """Whether `name` lies in another of the videos' `folders`, give or take leading ones."""
+    return _folders_differ(name, video_id) and any(not _folders_differ(name, f"{own}/") for own in folders)
+
+
 def match_names(video_ids: Sequence[str], names: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
     """Each id's name, and for each id without one, why.
 
@@ -58,7 +63,7 @@ def match_names(video_ids: Sequence[str], names: Iterable[str]) -> tuple[dict[st
             found = [
                 name
                 for name in candidates.get(form(video_id), [])
-                if _folder(name) not in folders or not _folders_differ(video_id, name)
+                if not _belongs_elsewhere(name, video_id, folders)
             ]
             if len(found) == 1 == claims[form(video_id)]:
                 matched[video_id] = found[0]

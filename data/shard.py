@@ -123,6 +123,7 @@ def write_shard(path: Path, recipe: dict[str, Any], videos: Sequence[VideoFeatur
         first_row = 0
         for video in videos:
             arrays = _arrays(video)
+            assert video.features.shape[1:] == datasets["features"].shape[1:]  # h5py would broadcast
             entries.append(_entry(video, first_row, _crc32(arrays)))
             for name, array in arrays.items():
                 datasets[name][first_row : first_row + len(array)] = array

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from lasvad.data import InputError, Video, read_dataset
 from lasvad.data.classes import describe, read_descriptions
 from lasvad.data.dataset import read_datasets
+from lasvad.data.matching import match_names
 from lasvad.data.splits import evaluation_split, training_split
 from lasvad.data.video import Interval
 
@@ -69,6 +70,7 @@ def test_events_as_people_type_them(tmp_path, events):
         ("file,label\na.mp4,fire\n", "no 'video' column"),
         ("video,lable\na.mp4,fire\n", "line 1: unknown column 'lable'; did you mean 'label'"),
         ('video,label,notes\na.mp4,fire,"5 inch\nb.mp4,fire,\n', "a quote is not closed"),
+        ('video,label,notes\na.mp4,fire,"big\nb.mp4,fire,\nc.mp4,fire,"small\n', "a quote is not closed"),
         ("video,label,subset\na.mp4,fire,Test\n", "column 'subset' holds splits"),
         ("video,label\n", "lists no videos"),
         ("video,label\na.mp4,fire\n./a.mp4,normal\n", "line 3: a.mp4 is also on line 2"),
@@ -86,6 +88,17 @@ def test_bad_manifests_are_explained(tmp_path, text, message):
     with pytest.raises(InputError, match=message) as caught:
         read(tmp_path, text)
     assert "m.csv" in str(caught.value)
+
+
+def test_a_note_may_run_over_lines(tmp_path):
+    assert len(read(tmp_path, 'video,notes\na.mp4,"dark,\nand wet"\nb.mp4,\n')) == 2
+
+
+@pytest.mark.parametrize("prefix", ["", "features/videos/"])
+def test_a_name_in_another_videos_folder_is_not_matched(prefix):
+    ids = ["videos/cam1/001.mp4", "videos/cam2/002.mp4"]
+    matched, _ = match_names(ids, [f"{prefix}cam2/001", f"{prefix}cam2/002"])
+    assert matched == {ids[1]: f"{prefix}cam2/002"}
 
 
 def test_a_class_is_spelt_one_way(tmp_path):

@@ -54,7 +54,11 @@ def evaluate(
     """
     rules = load_protocol(protocol)
     listed = read_dataset(dataset)
-    if model is not None and split == "val" and not any(video.split == "val" for video in listed):
+    if (
+        model is not None
+        and (split or "").lower() == "val"
+        and not any(video.split == "val" for video in listed)
+    ):
         held_out = RunRecord.read(Path(model)).val
         listed = [replace(video, split="val") if video.id in held_out else video for video in listed]
     videos = evaluation_split(listed, dataset_name(dataset), split)
