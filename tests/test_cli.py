@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from checkpoint_files import write_random_checkpoint
 from videos import numbered_frame, write_video
 
 from lasvad.pipeline import Detector, TrainConfig, cli
@@ -181,3 +182,17 @@ def test_the_demo_with_real_clip(lasvad):
 def test_the_manuals_settings_are_the_defaults():
     (block,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/train.md").read_text(), re.DOTALL)
     assert yaml.safe_load(block) == TrainConfig().model_dump()
+
+
+@pytest.mark.parametrize("head", ["mil", pytest.param("lasvad", marks=pytest.mark.hub)])
+def test_a_video_network_feeds_each_head(lasvad, videos, head):
+    weights = ["--weights", write_random_checkpoint("i3d-inception", Path("i3d.pt"))]
+    Path("small.yaml").write_text("base: xd\ncrops: 1\nshort_side: 32\ncrop_size: 32\n")
+    lasvad("train", videos, "-o", "run", "--recipe", "small.yaml", "--head", head, "--epochs", 40, *weights)
+    found = lasvad(
+        "detect", videos / "Normal/0.mp4", videos / "=red/1.mp4", "--model", "run", "--json", *weights
+    )
+    assert [(video["id"], bool(video["events"])) for video in found["videos"]] == [
+        ("1.mp4", True),
+        ("0.mp4", False),
+    ]
