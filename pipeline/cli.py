@@ -159,7 +159,7 @@ def detect_command(as_json: bool, **options: Any) -> None:
 @click.option(
     "--annotations", required=True, metavar="DIR", help="The benchmark's official lists and intervals."
 )
-@click.option("--videos", multiple=True, metavar="DIR", help="Its videos; may be given several times.")
+@click.option("--videos", metavar="DIR", help="The folder that holds its videos, at any depth.")
 @click.option(
     "--frames", multiple=True, metavar="CSV", help="Or their lengths, in columns `video` and `frames`."
 )

@@ -116,6 +116,18 @@ def test_extract_export_import_compare(lasvad, videos, tiny):
     assert "features were imported" in lasvad("detect", videos, "--model", "run", status=2)
 
 
+def test_manifest_counts_the_frames_of_the_videos(lasvad):
+    names = {"Train": "Fighting/a.mp4", "Test": "Normal/b.mp4"}
+    for split, name in names.items():
+        write_video(Path("videos") / name, 20)
+        Path(f"Anomaly_{split}.txt").write_text(name)
+    Path("Temporal_Anomaly_Annotation.txt").write_text("b.mp4 Normal -1 -1 -1 -1")
+    result = lasvad(
+        "manifest", "ucf-crime", "--annotations", ".", "--videos", "videos", "-o", "m.csv", "--json"
+    )
+    assert result["frames"] == {"train": 20, "test": 20}
+
+
 def test_one_unreadable_video_does_not_stop_the_others(lasvad, tiny):
     write_video(Path("in/good.mp4"))
     Path("in/bad.mp4").write_text("<html>")
