@@ -40,12 +40,16 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
         partial.write_bytes(content)
 
 
+def refuse_file(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, but a folder is needed; choose another path")
+
+
 def visible_entries(folder: Path) -> list[Path]:
     """What a folder holds, in name order, without hidden and `._` files; nothing if it does not exist."""
+    refuse_file(folder)
     if not folder.exists():
         return []
-    if not folder.is_dir():
-        raise InputError(f"{folder}: is a file, but a folder is needed; choose another path")
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 

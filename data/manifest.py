@@ -63,10 +63,11 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
         values = {row[column].casefold() for _, row in rows if column < len(row)} - {""}
         if "split" not in header and name not in COLUMNS and values and values <= _SPLITS.keys():
             raise InputError(f"{path}, line {header_line}: column '{name}' holds splits; name it 'split'")
+    odd_quotes = text.count('"') % 2
     for line, row in rows:
         # A note may hold line breaks, but after an unclosed quote a cell has swallowed the rows below it.
         for name, cell in zip(header, row, strict=False):
-            if "\n" in cell and (name in COLUMNS or text.count('"') % 2 or _ROW_IN_CELL.search(cell)):
+            if "\n" in cell and (name in COLUMNS or odd_quotes or _ROW_IN_CELL.search(cell)):
                 first_line = line - cell.count("\n")
                 raise InputError(
                     f"{path}, line {first_line}: a quote is not closed on its line; close or remove it"

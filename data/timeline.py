@@ -69,3 +69,8 @@ def segment_starts(frame_count: int, segments: int) -> np.ndarray:
 def sultani_edges(snippet_count: int, segments: int = 32) -> np.ndarray:
     """(segments + 1,): his edges, spread evenly from the first snippet to the last, halves rounded up."""
     return np.floor(np.linspace(0, snippet_count - 1, segments + 1) + 0.5).astype(int)
+
+
+def runs(flags: np.ndarray) -> np.ndarray:
+    """(N,) bool to (runs, 2): the start and excluded end of each run of True."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

@@ -9,11 +9,10 @@ from typing import Any
 from ..data.dataset import read_datasets
 from ..data.files import PathLike
 from ..data.progress import tracked
-from ..data.store import Store
 from ..data.video import Video
 from .detector import ClassesLike, Detection, Detector
 from .events import Event
-from .features import CACHE_FOLDER, readable
+from .features import open_features, readable
 from .outputs import claim_folder, write_arrays, write_csv, write_json
 
 
@@ -63,7 +62,7 @@ def detect(
         model, classes=classes, store=store, threshold=threshold, weights=weights, device=device
     )
     claim_folder(folder, "detect", ["events.json", "events.csv", "snippets.csv", "scores.npz"])
-    features = Store(store) if store else Store(folder / CACHE_FOLDER, missing_ok=True)
+    features = open_features(store, folder)
     extraction = detector.source.fill(features, listed, decoder, progress, cache=not store)
     stored = (features[video.id] for video in tracked(readable(listed, extraction), "detect", progress))
     found = sorted(detector.detect(stored), key=lambda video: (-video.score, video.id))

@@ -77,7 +77,7 @@ class Detector:
                 raise InputError(
                     f"{model}: training has not finished; run the same `train` command to resume"
                 )
-            self.source = FeatureSource(record.recipe, weights, device, model)
+            self.source = FeatureSource.of_recorded(record.recipe, weights, device, model)
             descriptions, self.config, own_threshold = record.classes, record.config, record.outcome.threshold
             head = load_head(Path(model), record)
         self._head = head.to(self.source.device)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..data.timeline import Timeline
+from ..data.timeline import Timeline, runs
 
 TOP_FRACTION = 16
 UNNAMED = "anomaly"
@@ -51,11 +51,6 @@ def top_mean(values: np.ndarray) -> np.ndarray:
     """(snippets, ...) to (...): the mean of the highest sixteenth, which is a video's score."""
     count = max(len(values) // TOP_FRACTION, 1)
     return np.partition(values, -count, axis=0)[-count:].mean(axis=0, dtype=np.float64)
-
-
-def runs(flags: np.ndarray) -> np.ndarray:
-    """(N,) bool to (runs, 2): the start and excluded end of each run of True."""
-    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
 def overlaps(left: np.ndarray, right: np.ndarray) -> np.ndarray:

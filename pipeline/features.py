@@ -1,6 +1,7 @@
 """Getting a dataset's features, whether they were extracted here or imported."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,30 +26,40 @@ CACHE_FOLDER = "features"
 class FeatureSource:
     """A recipe, and the means to extract by it unless its features were imported."""
 
-    def __init__(self, recipe: dict[str, Any], weights: PathLike | None, device: str, origin: object) -> None:
+    def __init__(self, recipe: dict[str, Any], encoder: Encoder, origin: object) -> None:
         """`origin` is where the recipe comes from, for messages."""
         self.recipe = recipe
+        self.encoder = encoder
         self._origin = origin
         self._imported = "imported" in recipe
-        # Imported features come with no network, so their class texts go through the default CLIP.
-        self.encoder = Encoder(
-            load_recipe("clip") if self._imported else validated(Recipe, recipe, origin), weights, device
-        )
-        if not self._imported and self.encoder.recipe.to_json() != recipe:
-            raise InputError(
-                f"{weights}: not the weights behind {origin} (SHA-256 {recipe['weights_sha256']}); pass those"
-            )
 
     @classmethod
     def of_recipe(cls, recipe: Recipe, weights: PathLike | None, device: str) -> "FeatureSource":
         """For new features, whose identity is that of `weights` if given."""
-        return cls(Encoder(recipe, weights, device).recipe.to_json(), weights, device, "the recipe")
+        encoder = Encoder(recipe, weights, device)
+        return cls(encoder.recipe.to_json(), encoder, "the recipe")
+
+    @classmethod
+    def of_recorded(
+        cls, recipe: dict[str, Any], weights: PathLike | None, device: str, origin: object
+    ) -> "FeatureSource":
+        """For the recipe of a store or a run, which `weights` must match."""
+        if (
+            "imported" in recipe
+        ):  # they come with no network, so their class texts go through the default CLIP
+            return cls(recipe, Encoder(load_recipe("clip"), weights, device), origin)
+        encoder = Encoder(validated(Recipe, recipe, origin), weights, device)
+        if encoder.recipe.to_json() != recipe:
+            raise InputError(
+                f"{weights}: not the weights behind {origin} (SHA-256 {recipe['weights_sha256']}); pass those"
+            )
+        return cls(recipe, encoder, origin)
 
     @classmethod
     def of_store(cls, store: Store, weights: PathLike | None, device: str) -> "FeatureSource":
         if store.recipe is None:
             raise InputError(f"{store.path}: every shard is damaged; run `lasvad extract` again")
-        return cls(store.recipe, weights, device, store.path)
+        return cls.of_recorded(store.recipe, weights, device, store.path)
 
     @property
     def device(self) -> torch.device:
@@ -96,6 +107,11 @@ class FeatureSource:
         parts = embeddings.split([len(group) for group in groups])
         names = functional.normalize(torch.stack([part.mean(dim=0) for part in parts[::2]]), dim=1)
         return torch.cat([names[:, None], pad_sequence(list(parts[1::2]), batch_first=True)], dim=1)
+
+
+def open_features(store: PathLike | None, output: Path) -> Store:
+    """The user's `store`, which must exist, or else the cache under `output`."""
+    return Store(store) if store else Store(output / CACHE_FOLDER, missing_ok=True)
 
 
 def readable(videos: Sequence[Video], extraction: Extraction) -> list[Video]:

@@ -11,7 +11,7 @@ from ..data.store import Store
 from ..data.video import Video
 
 _SKETCH_LENGTH = 16
-# Re-encoded copies in UCF-Crime lie within 0.01 of each other; other footage of one camera lies past 0.07.
+# Most re-encoded copies in UCF-Crime lie within 0.01 of each other; other footage lies past 0.07.
 _COPY_DISTANCE = 0.015
 _COPY_LENGTH_RATIO = 0.01
 
@@ -41,19 +41,22 @@ def _projection(dim: int) -> np.ndarray:
     return np.random.RandomState(0).standard_normal((dim, _SKETCH_LENGTH)) / _SKETCH_LENGTH**0.5
 
 
-def seen_in_training(members: dict[str, Member], videos: Sequence[Video], store: Store) -> dict[str, str]:
-    """For each video that is a member, or a near copy of one, that member's id."""
+def members_of(videos: Sequence[Video], store: Store) -> dict[str, Member]:
+    return {video.id: Member.of(video, store[video.id]) for video in videos}
+
+
+def seen_in_training(members: dict[str, Member], candidates: dict[str, Member]) -> dict[str, str]:
+    """For each candidate that is a member, or a near copy of one, that member's id."""
     member_ids = list(members)
     by_content = {member.sha256: member_id for member_id, member in members.items()}
     lengths = np.array([member.frame_count for member in members.values()])
     sketches = np.array([member.sketch for member in members.values()])
     shared = {}
-    for video in videos:
-        candidate = Member.of(video, store[video.id])
+    for video_id, candidate in candidates.items():
         alike = np.flatnonzero(np.abs(lengths - candidate.frame_count) <= _COPY_LENGTH_RATIO * lengths)
         copies = alike[np.linalg.norm(sketches[alike] - candidate.sketch, axis=1) < _COPY_DISTANCE]
         if candidate.sha256 in by_content:
-            shared[video.id] = by_content[candidate.sha256]
+            shared[video_id] = by_content[candidate.sha256]
         elif len(copies):
-            shared[video.id] = member_ids[copies[0]]
+            shared[video_id] = member_ids[copies[0]]
     return shared

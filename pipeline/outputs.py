@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from ..data.errors import InputError
-from ..data.files import atomic_path, write_bytes
+from ..data.files import atomic_path, refuse_file, write_bytes
 
 
 def claim_folder(folder: Path, command: str, file_names: Iterable[str]) -> None:
     """A command replaces its own earlier results, but never files of those names that it did not write."""
     marker = folder / f".lasvad-{command}"
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder}: is a file, but a folder is needed; choose another path")
+    refuse_file(folder)
     if not marker.exists():
         for name in file_names:
             if (folder / name).exists():

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-import numpy as np
-
 from ..errors import InputError, some_of
 from ..files import read_text
 from ..foreign import files_below, map_array
 from ..matching import stem
+from ..timeline import runs
 from ..video import NORMAL, Interval, Split, Video
 
 XD_CLASSES = {
@@ -72,11 +71,11 @@ def shanghaitech(annotations: Path, _known: Sequence[Video]) -> Listing:
             mask = map_array(mask_path)
             if mask.ndim != 1 or not mask.size:
                 raise InputError(f"{mask_path}: its shape is {mask.shape}; a mask has one value per frame")
-            runs = np.flatnonzero(np.diff(mask != 0, prepend=False, append=False)).reshape(-1, 2)
+            ranges = runs(mask != 0)
             video = replace(
                 video,
-                labels=(SHANGHAITECH_CLASS,) if len(runs) else (),
-                events=tuple(Interval(start, end) for start, end in runs.tolist()),
+                labels=(SHANGHAITECH_CLASS,) if len(ranges) else (),
+                events=tuple(Interval(start, end) for start, end in ranges.tolist()),
                 frame_count=len(mask),
             )
         elif re.fullmatch(r"\d\d_\d{4}", stem(name)):  # normal videos have three digits

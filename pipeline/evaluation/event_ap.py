@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...data.timeline import runs
 from ...data.video import NORMAL, class_key
-from ..events import EventConfig, overlaps, propose, runs, top_mean
+from ..events import EventConfig, overlaps, propose, top_mean
 from .cases import Case
 
 IOU_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5)

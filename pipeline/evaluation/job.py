@@ -10,12 +10,11 @@ from ...data.errors import InputError, some_of
 from ...data.files import PathLike
 from ...data.progress import tracked
 from ...data.splits import evaluation_split
-from ...data.store import Store
 from ...data.video import Video
 from ..detector import ClassesLike, Detector
 from ..events import EventConfig
-from ..features import CACHE_FOLDER, readable
-from ..members import seen_in_training
+from ..features import open_features, readable
+from ..members import members_of, seen_in_training
 from ..outputs import claim_folder, write_json
 from ..run import RunRecord
 from ..scoring import VideoScores
@@ -79,15 +78,16 @@ def evaluate(
         if model is None and classes is None:
             classes = sorted({name for video in videos for name in video.labels or ()}) or None
         detector = Detector(model, classes=classes, store=store, weights=weights, device=device)
-        cache = Path(output or "lasvad-evaluation") / CACHE_FOLDER
-        features = Store(store) if store else Store(cache, missing_ok=True)
+        features = open_features(store, Path(output or "lasvad-evaluation"))
         extraction = detector.source.fill(features, videos, decoder, progress, cache=not store)
         usable = readable(videos, extraction)
         scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))
         class_names = None if scored[0].class_scores is None else detector.classes
         failed, events = extraction.failed, detector.config.events
         if detector.record is not None:
-            shared = seen_in_training(detector.record.train | detector.record.val, usable, features)
+            shared = seen_in_training(
+                detector.record.train | detector.record.val, members_of(usable, features)
+            )
 
     by_id = {video.id: video for video in videos}
     cases = [join(by_id[video.id], video, rules) for video in scored]

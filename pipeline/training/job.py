@@ -21,7 +21,7 @@ from ...data.video import NORMAL, Video, class_key
 from ...extract.recipe import RecipeLike, load_recipe
 from ..config import ConfigLike, TrainConfig, load_config
 from ..features import CACHE_FOLDER, FeatureSource, readable
-from ..members import Member, seen_in_training
+from ..members import members_of, seen_in_training
 from ..run import CHECKPOINT_FILE, RECORD_FILE, WEIGHTS_FILE, Outcome, RunRecord, build_head, save_tensors
 from .samples import Samples, batches_per_epoch
 from .trainer import Trainer, seeded
@@ -115,8 +115,8 @@ def train(
             dim=features.dim,
             aligned=source.aligned,
             classes=classes,
-            train={video.id: Member.of(video, features[video.id]) for video in train_videos},
-            val={video.id: Member.of(video, features[video.id]) for video in val_videos},
+            train=members_of(train_videos, features),
+            val=members_of(val_videos, features),
         )
         if earlier:
             _require_same(run, earlier, record)
@@ -194,7 +194,7 @@ def _fit(
     progress: bool,
 ) -> Outcome:
     config = record.config
-    if copies := seen_in_training(record.train, val_videos, store):
+    if copies := seen_in_training(record.train, record.val):
         log.warning("%d validation videos are copies of training videos: %s", len(copies), some_of(copies))
     texts = source.class_texts(record.classes) if config.head == "lasvad" else None
     samples = Samples(store, train_videos, list(record.classes), config.max_steps, source.device, cache_gb)
