@@ -11,13 +11,14 @@ from ..data.files import PathLike
 from ..data.settings import read_mapping, validated
 from ..models.heads.lasvad.config import LasVadConfig
 from ..models.heads.mil import MilConfig
+from ..models.heads.tacnet import TacnetConfig
 from .events import EventConfig
 
 
 class TrainConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    head: Literal["lasvad", "mil"] = "lasvad"
+    head: Literal["lasvad", "tacnet", "mil"] = "lasvad"
     seed: int = Field(default=0, ge=0, lt=2**32)
     epochs: PositiveInt | None = None
     """Unset: as many as suit the size of the dataset."""
@@ -30,6 +31,7 @@ class TrainConfig(BaseModel):
     """Training pools longer videos to this many steps; scoring reads them in chunks of it."""
     val_fraction: float = Field(default=0.2, gt=0, lt=1)
     lasvad: LasVadConfig = LasVadConfig()
+    tacnet: TacnetConfig = TacnetConfig()
     mil: MilConfig = MilConfig()
     events: EventConfig = EventConfig()
 

@@ -16,6 +16,7 @@ from ..models.checkpoints import WeightsError, load_strictly, read_tensors
 from ..models.heads.base import Head
 from ..models.heads.lasvad.model import LasVad
 from ..models.heads.mil import Mil
+from ..models.heads.tacnet import Tacnet
 from .config import TrainConfig
 from .members import Member
 
@@ -66,6 +67,8 @@ class RunRecord(BaseModel):
 def build_head(config: TrainConfig, dim: int, texts: Tensor | None, aligned: bool) -> Head:
     if config.head == "mil":
         return Mil(config.mil, dim)
+    if config.head == "tacnet":
+        return Tacnet(config.tacnet, dim)
     if texts is None:
         raise WeightsError("LAS-VAD needs class texts")
     return LasVad(config.lasvad, dim, texts, aligned)

@@ -92,11 +92,11 @@ def text_logits(head, x):
 def forward(head, features):
     config = head.config
     units = functional.normalize(features, dim=1)
-    x = head.embed(head.standardiser(units))
+    x = (head.embed or torch.clone)(head.standardiser(units))
     pace = x[:, :1] * 0
     if config.motion:
-        moved = head.change_standardiser(change(units)) * (len(x) > 1)
-        x, pace = x + head.motion(moved), moved.mean(dim=1, keepdim=True)
+        moved = head.motion.standardiser(change(units)) * (len(x) > 1)
+        x, pace = x + head.motion.linear(moved), moved.mean(dim=1, keepdim=True)
     x = graph(head.graph, windows(head.local, x))
 
     text = text_logits(head, head.standardiser.undo(x) if head.aligned else x)

@@ -4,7 +4,7 @@ Shapes: B videos, T steps, D feature values, C anomaly classes. Class 0 is `norm
 (B, T) bool, True on a video's own steps, which come first; values at padded steps mean nothing.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from torch.nn import functional
 class Scores:
     anomaly: Tensor  # (B, T) in 0..1
     classes: Tensor | None  # (B, T, C + 1), summing to 1; None from a head that does not name anomalies
+    _: KW_ONLY
+    attention: Tensor | None = None  # (B, T), summing to 1: each step's part in the video's own score
+    clusters: Tensor | None = None  # (B, T) bool: the steps that the head takes for the event
 
 
 class Standardiser(nn.Module):
@@ -41,6 +44,24 @@ class Standardiser(nn.Module):
         return standardised * self.spread + self.mean
 
 
+class TemporalConvolution(nn.Linear):
+    """TACnet's front end: a 1-D convolution over time that also narrows the features.
+
+    It is a product over shifted copies because a GPU's convolutions round to TF32, and its products do not.
+    """
+
+    def __init__(self, dim: int, width: int, kernel_steps: int) -> None:
+        super().__init__(kernel_steps * dim, width)
+        self.kernel_steps = kernel_steps
+
+    def forward(self, steps: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        """(B, T, dim) to (B, T, width). Steps before and after a video count as zero."""
+        margin, length = self.kernel_steps // 2, steps.shape[1]
+        padded = functional.pad(steps.where(mask[..., None], 0), (0, 0, margin, margin))
+        shifted = [padded[:, shift : shift + length] for shift in range(self.kernel_steps)]
+        return super().forward(torch.cat(shifted, dim=2))
+
+
 class Head(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
@@ -63,7 +84,10 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """Scalars to log, among them `loss`. `labels` is (B, C + 1), multi-hot."""
+        """Scalars to log, among them `loss`. `labels` is (B, C + 1), multi-hot.
+
+        Each is a mean over the videos, or else is computed on `sharing.whole_batch`.
+        """
         raise NotImplementedError
 
 

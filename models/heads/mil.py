@@ -5,6 +5,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from .base import Head, Scores, unit_features
+from .sharing import Dropout, whole_batch
 
 
 class MilConfig(BaseModel):
@@ -22,9 +23,9 @@ class Mil(Head):
         self.layers = nn.Sequential(
             nn.Linear(dim, 512),
             nn.ReLU(),
-            nn.Dropout(config.dropout),
+            Dropout(config.dropout),
             nn.Linear(512, 32),
-            nn.Dropout(config.dropout),
+            Dropout(config.dropout),
             nn.Linear(32, 1),
         )
 
@@ -33,7 +34,10 @@ class Mil(Head):
         return Scores(self.layers(inputs)[..., 0].sigmoid(), None)
 
     def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        return ranking_loss(self(features, mask).anomaly, mask, labels[:, 0] == 0, self.config)
+        scores, present, normal = map(
+            whole_batch, (self(features, mask).anomaly, mask.float(), labels[:, :1])
+        )
+        return ranking_loss(scores, present > 0, normal[:, 0] == 0, self.config)
 
 
 def ranking_loss(scores: Tensor, mask: Tensor, anomalous: Tensor, config: MilConfig) -> dict[str, Tensor]:

@@ -140,7 +140,7 @@ def _resolved(config: TrainConfig, sample_count: int, aligned: bool) -> TrainCon
         round(_DEFAULT_UPDATES / batches_per_epoch(sample_count, config.batch_size)), *_DEFAULT_EPOCH_RANGE
     )
     # LAS-VAD on CLIP features starts from CLIP's own scores, which a high rate would wipe out.
-    learning_rate = 5e-4 if config.head == "mil" else 1e-4 if aligned else 1e-3
+    learning_rate = 5e-4 if config.head != "lasvad" else 1e-4 if aligned else 1e-3
     return config.model_copy(
         update={
             "epochs": config.epochs or int(epochs),

@@ -21,6 +21,8 @@ class LasVadConfig(BaseModel):
     attention_heads: int = Field(default=1, ge=1)
     window_steps: int = Field(default=8, ge=2, le=256, multiple_of=2)
     input_dropout: float = Field(default=0.8, ge=0, lt=1)
+    temporal_convolution: bool = False
+    """TACnet's front end in place of the linear map that features go through first."""
     motion: bool = True
     """Also feed each step's change from its neighbours, taken before any layer can drop it."""
     motion_dropout: float = Field(default=0.5, ge=0, lt=1)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..sharing import summed
 from .temporal import zeroed_linear
 
 
@@ -52,8 +53,8 @@ class Intention(nn.Module):
     ) -> None:
         """Move each prototype towards the mean of the steps that score above `threshold` for its class."""
         chosen = ((scores > threshold) & mask[..., None]).flatten(0, 1).to(features.dtype)
-        counts = chosen.sum(dim=0)[:, None]
-        centres = chosen.T @ features.flatten(0, 1) / counts.clamp_min(1)
+        counts = summed(chosen.sum(dim=0))[:, None]
+        centres = summed(chosen.T @ features.flatten(0, 1)) / counts.clamp_min(1)
         moved = self.prototypes.lerp(centres, momentum).where(
             self.prototypes.any(dim=1, keepdim=True), centres
         )

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..base import Head, Scores, Standardiser, cosines, unit_features
+from ..base import Head, Scores, TemporalConvolution, cosines, unit_features
+from ..motion import Motion
+from ..sharing import Dropout
 from . import losses
 from .components import group_members, pseudo_labels
 from .config import LasVadConfig
 from .intention import Intention
-from .temporal import SimilarityGraph, WindowTransformer, neighbour_change, smoothing_weights, zeroed_linear
+from .temporal import SimilarityGraph, WindowTransformer, smoothing_weights, zeroed, zeroed_linear
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,14 @@ class LasVad(Head):
         class_count, _, text_dim = texts.shape
         inner = dim if aligned else config.width
         # A dropped value stays dropped for the whole video; noise from step to step would pass for change.
-        self.dropout = nn.Dropout1d(config.input_dropout)
-        self.embed = nn.Identity() if aligned else nn.Linear(dim, inner)
-        self.motion = (zeroed_linear if aligned else nn.Linear)(dim, inner) if config.motion else None
-        self.change_standardiser = Standardiser(dim)
-        self.motion_dropout = nn.Dropout1d(config.motion_dropout)
+        self.dropout = Dropout(config.input_dropout, whole_video=True)
+        self.embed = None if aligned or config.temporal_convolution else nn.Linear(dim, inner)
+        self.temporal = TemporalConvolution(dim, inner, 3) if config.temporal_convolution else None
+        if aligned and self.temporal is not None:
+            zeroed(self.temporal)
+        self.motion = Motion(dim, inner, config.motion_dropout) if config.motion else None
+        if aligned and self.motion is not None:
+            zeroed(self.motion.linear)
         # Per class, an offset and a weight for how much the picture changes: few enough to learn from little.
         self.calibration = zeroed_linear(1, class_count) if aligned and config.text_prior else None
         self.local = WindowTransformer(
@@ -62,7 +67,8 @@ class LasVad(Head):
 
     def fit_inputs(self, features: Tensor, mask: Tensor) -> None:
         super().fit_inputs(features, mask)
-        self.change_standardiser.fit(neighbour_change(unit_features(features, mask), mask), mask)
+        if self.motion is not None:
+            self.motion.fit(unit_features(features, mask), mask)
 
     def quick_parameters(self) -> list[nn.Parameter]:
         return [] if self.calibration is None else list(self.calibration.parameters())
@@ -89,13 +95,17 @@ class LasVad(Head):
 
     def _steps(self, units: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """X_f, (B, T, D), and how much the features change at each step, (B, T, 1)."""
-        steps = self.embed(self.dropout(self.standardiser(units).mT).mT)
+        steps = self.dropout(self.standardiser(units))
+        if (
+            self.temporal is not None
+        ):  # CLIP's features must stay in the texts' space, so it only adds to them
+            steps = self.temporal(steps, mask) + (steps if self.aligned else 0)
+        elif self.embed is not None:
+            steps = self.embed(steps)
         pace = torch.zeros_like(steps[..., :1])
         if self.motion is not None:
-            has_neighbours = mask[:, None, 1:2].any(dim=2, keepdim=True)
-            change = self.change_standardiser(neighbour_change(units, mask)) * has_neighbours
-            steps = steps + self.motion(self.motion_dropout(change.mT).mT)
-            pace = change.mean(dim=-1, keepdim=True)
+            moved, pace = self.motion(units, mask)
+            steps = steps + moved
         return self.graph(self.local(steps, mask), mask), pace
 
     def forward(self, features: Tensor, mask: Tensor) -> LasVadScores:

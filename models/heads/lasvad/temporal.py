@@ -7,11 +7,14 @@ from torch.nn import functional
 from ..base import cosines
 
 
-def zeroed_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs, bias)
+def zeroed(layer: nn.Linear) -> nn.Linear:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
+
+
+def zeroed_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    return zeroed(nn.Linear(inputs, outputs, bias))
 
 
 class WindowTransformer(nn.Module):
@@ -63,15 +66,6 @@ class SimilarityGraph(nn.Module):
         """X_h to X_f, both (B, T, D)."""
         adjacency = (cosines(steps, steps) / self.temperature).masked_fill(~mask[:, None], -torch.inf)
         return steps + functional.gelu(self.weight(adjacency.softmax(dim=2) @ steps))
-
-
-def neighbour_change(steps: Tensor, mask: Tensor) -> Tensor:
-    """(B, T, D) to the same: how far each value is from its neighbours in time, on a square-root scale."""
-    joined = mask[:, 1:, None].to(steps.dtype)
-    changes = functional.pad(steps.diff(dim=1).abs() * joined, (0, 0, 1, 1))
-    counts = functional.pad(joined, (0, 0, 1, 1))
-    mean = (changes[:, :-1] + changes[:, 1:]) / (counts[:, :-1] + counts[:, 1:]).clamp_min(1)
-    return (mean + 1e-8).sqrt()
 
 
 def smoothing_weights(mask: Tensor, sigma_steps: float) -> Tensor:
