@@ -1,7 +1,7 @@
 """The stages before the encoder: index each video, share its spans among decoders, retry what fails."""
 
 import logging
-import operator
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +24,7 @@ from .preprocess import assemble_clips, preprocess, without_mean_clip
 from .recipe import Recipe
 from .sampling import Sample, sample
 from .stages import Channel, Stages, core_count
+from .variation import Variation
 
 log = logging.getLogger(__name__)
 
@@ -35,14 +36,33 @@ _NVDEC_MIN_FRAMES = 32
 _MAX_RETRIES = 3  # on the CPU, then decoding every frame, then knowing the frames
 
 
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A video's content, and what is known of its frames."""
+
+    fingerprint: Fingerprint
+    index: FrameIndex
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """All of a video's rows, or with a `variation`, one training sample of it."""
+
+    video: Video
+    variation: Variation | None = None
+    known: Source | None = None
+    """From an earlier request; it saves reading the whole file again."""
+
+
 @dataclass(eq=False)
 class Attempt:
     """One try at decoding a video. If a span fails, the whole try is dropped for a more careful one."""
 
-    video: Video
-    fingerprint: Fingerprint
-    index: FrameIndex
+    request: Request
+    source: Source
     sample: Sample
+    clips: np.ndarray
+    """(rows, clip_frames): the frames that this try hands on."""
     tries: int
     spans_left: int
     dropped: bool = False
@@ -66,6 +86,10 @@ class Crops:
     position: int
     pixels: Tensor  # (inputs, clip_frames, 3, size, size)
 
+    @property
+    def request(self) -> Request:
+        return self.attempt.request
+
 
 @dataclass(frozen=True, eq=False)
 class Decoded:
@@ -75,11 +99,22 @@ class Decoded:
     timeline: Timeline
     damage: str | None
 
+    @property
+    def request(self) -> Request:
+        return self.attempt.request
+
 
 @dataclass(frozen=True)
 class Failure:
-    video: Video
+    request: Request
     reason: str
+
+    @property
+    def video(self) -> Video:
+        return self.request.video
+
+    def __str__(self) -> str:
+        return f"{self.video.path}: {self.reason}"
 
 
 def require_decoder(decoder: str, device: torch.device) -> None:
@@ -90,7 +125,7 @@ def require_decoder(decoder: str, device: torch.device) -> None:
 
 
 class DecodeStage:
-    """Fills `crops`, closing it at the end, and puts one `Decoded` or `Failure` per video in `outcomes`.
+    """Fills `crops`, and then puts one `Decoded` or `Failure` per request in `outcomes`.
 
     Each decoder has a thread that preprocesses its frames while it decodes the next ones.
     """
@@ -98,62 +133,67 @@ class DecodeStage:
     def __init__(
         self,
         stages: Stages,
-        videos: Sequence[Video],
         recipe: Recipe,
         device: torch.device,
         decoder: str,
+        crops: Channel,
         outcomes: Channel,
     ) -> None:
         self._stages, self._recipe, self._device, self._decoder = stages, recipe, device, decoder
-        self._outcomes = outcomes
-        self._waiting = iter(list(videos))
-        self._unfinished = len(videos)
+        self._crops, self._outcomes = crops, outcomes
+        self._waiting: Channel[Request] = stages.channel(sys.maxsize)
+        self._unfinished, self._ending = 0, False
         self._lock = threading.Lock()
         cores = core_count()
         # A core takes several times as long over a span as NVDEC, or as the average.
         self._span_share = 1 / (4 * cores)
         self._tasks: Channel[_Task] = stages.channel(2 * cores + _NVDEC_THREADS)
-        self.crops: Channel[Crops] = stages.channel(32 if device.type == "cuda" else 2)
-        stages.start("index", self._index, min(len(videos), 1 + cores // 4))
+        # Each thread that sets its own number of threads also sets that of every thread started later.
+        stages.on_exit(torch.set_num_threads, torch.get_num_threads())
+        stages.start("index", self._index, 1 + cores // 4)
         stages.start("pyav", self._decode_on_cpu, cores)
         if device.type == "cuda" and decoder != "pyav":
             stages.start("nvdec", self._decode_on_nvdec, _NVDEC_THREADS)
 
+    def submit(self, requests: Sequence[Request], *, last: bool = False) -> None:
+        """Once the `last` requests are done, `crops` is closed."""
+        with self._lock:
+            self._unfinished += len(requests)
+            self._ending = last
+        self._waiting.extend(requests)
+        if last:
+            self._waiting.close()
+
     def _index(self) -> None:
         with DecoderProcess(self._stages) as process:
-            for video in self._waiting:
+            for request in self._waiting.take():
                 try:
-                    if not (video.path.is_file() or video.path.is_dir()):
-                        raise InputError(NO_SUCH_FILE)
-                    fingerprint = Fingerprint.of(video.path)
-                    index = process.index(video.path)
+                    source = _source(request, process)
                 except OSError as error:
-                    self._finish(Failure(video, f"{error.strerror}; make it readable and run again"))
+                    self._finish(Failure(request, f"{error.strerror}; make it readable and run again"))
                 except InputError as error:
-                    self._finish(Failure(video, str(error)))
+                    self._finish(Failure(request, str(error)))
                 else:
+                    index = source.index
                     pays = (
                         index.frame_pixels >= _NVDEC_MIN_FRAME_PIXELS
                         and len(index.edge_seconds) > _NVDEC_MIN_FRAMES
                     )
                     on_nvdec = index.suits_nvdec and (self._decoder == "nvdec" or pays)
-                    self._submit(video, fingerprint, index, on_nvdec, tries=0)
+                    self._attempt(request, source, on_nvdec, tries=0)
 
-    def _submit(
-        self, video: Video, fingerprint: Fingerprint, index: FrameIndex, on_nvdec: bool, tries: int
-    ) -> None:
-        planned = sample(self._recipe, index.edge_seconds)
-        share = (
-            1 if self._recipe.subtract_mean_clip else self._span_share
-        )  # that mean needs a video in one piece
-        spans = plan_spans(index, planned.clips, share, operator.length_hint(self._waiting))
-        attempt = Attempt(video, fingerprint, index, planned, tries, spans_left=len(spans))
+    def _attempt(self, request: Request, source: Source, on_nvdec: bool, tries: int) -> None:
+        recipe = self._recipe
+        planned = sample(recipe, source.index.edge_seconds)
+        clips = request.variation.clips(planned, recipe) if request.variation else planned.clips
+        share = 1 if recipe.subtract_mean_clip else self._span_share  # that mean needs a video in one piece
+        spans = plan_spans(source.index, clips, share, len(self._waiting))
+        attempt = Attempt(request, source, planned, clips, tries, spans_left=len(spans))
         on_cpu = not (on_nvdec and self._decoder == "nvdec")
         for rows, span in spans:
-            if self._device.type == "cuda" and self._recipe.clip_frames > 1 and self._recipe.crops == 1:
-                span = replace(
-                    span, chunk_frames=128
-                )  # every frame is wanted, and launching kernels is the cost
+            if self._device.type == "cuda" and recipe.clip_frames > 1 and recipe.crops == 1:
+                # Every frame is wanted, and launching kernels is the cost.
+                span = replace(span, chunk_frames=128)
             self._tasks.put(_Task(attempt, rows, span, on_nvdec, on_cpu), wait=not tries)
 
     def _decode_on_cpu(self) -> None:
@@ -169,19 +209,17 @@ class DecodeStage:
             self._decode(task, "nvdec", read_on_nvdec(task.span, self._device))
 
     def _decode(self, task: _Task, decoder: str, items: Iterator[Pictures[Tensor] | Tally]) -> None:
-        attempt = task.attempt
+        attempt, index = task.attempt, task.attempt.source.index
         if attempt.dropped:
             return
         try:
             tally = self._hand_on(task, items)
         except (InputError, NvdecError, PlanMismatchError) as error:
             if decoder == "nvdec":
-                log.info(
-                    "%s: NVDEC failed (%s); decoding on the CPU", attempt.video.path, error.__cause__ or error
-                )
-                self._drop(attempt, attempt.index)
+                log.info("%s: NVDEC failed (%s); decoding on the CPU", index.path, error.__cause__ or error)
+                self._drop(attempt, index)
             elif isinstance(error, PlanMismatchError):
-                self._drop(attempt, replace(attempt.index, packets=None))
+                self._drop(attempt, replace(index, packets=None))
             else:
                 self._drop(attempt, str(error))
             return
@@ -190,14 +228,18 @@ class DecodeStage:
             attempt.spans_left -= 1
             if attempt.spans_left:
                 return
-        found = attempt.sample if attempt.index.packets else sample(self._recipe, tally.edge_seconds)
-        if np.array_equal(found.clips, attempt.sample.clips):
+        found = attempt.sample if index.packets else sample(self._recipe, tally.edge_seconds)
+        # A variation may move a clip up to the last frame, so for it the count itself has to be right.
+        miscounted = attempt.request.variation and len(tally.edge_seconds) != len(index.edge_seconds)
+        if np.array_equal(found.clips, attempt.sample.clips) and not miscounted:
             self._finish(Decoded(attempt, found.timeline, tally.damage))
         else:  # the packets forecast other frames than a full decode found
-            self._drop(attempt, replace(attempt.index, edge_seconds=tally.edge_seconds))
+            self._drop(attempt, replace(index, edge_seconds=tally.edge_seconds))
 
     def _hand_on(self, task: _Task, items: Iterator[Pictures[Tensor] | Tally]) -> Tally:
-        tally = Tally(task.attempt.index.edge_seconds)
+        tally = Tally(task.attempt.source.index.edge_seconds)
+        variation = task.attempt.request.variation
+        prepare = variation.preprocess if variation else preprocess
 
         def frames() -> Iterator[Tensor]:
             nonlocal tally
@@ -205,13 +247,13 @@ class DecodeStage:
                 if isinstance(item, Tally):
                     tally = item
                 else:
-                    yield preprocess(item.pixels, item.geometry, self._recipe)
+                    yield prepare(item.pixels, item.geometry, self._recipe)
 
-        runs = assemble_clips(frames(), task.span.frame_numbers, task.attempt.sample.clips[task.rows])
-        position = task.rows.start * self._recipe.crops
+        runs = assemble_clips(frames(), task.span.frame_numbers, task.attempt.clips[task.rows])
+        position = task.rows.start * (1 if variation else self._recipe.crops)
         for run in without_mean_clip(runs) if self._recipe.subtract_mean_clip else runs:
             pixels = run.flatten(0, 1)
-            self.crops.put(Crops(task.attempt, position, pixels))
+            self._crops.put(Crops(task.attempt, position, pixels))
             position += len(pixels)
         return tally
 
@@ -221,17 +263,27 @@ class DecodeStage:
             if attempt.dropped:
                 return
             attempt.dropped = True
+        request = attempt.request
         if isinstance(sequel, str):
-            self._finish(Failure(attempt.video, sequel))
+            self._finish(Failure(request, sequel))
         elif attempt.tries == _MAX_RETRIES:
-            self._finish(Failure(attempt.video, "it changes while being read; run again once it is complete"))
+            self._finish(Failure(request, "it changes while being read; run again once it is complete"))
         else:
-            self._submit(attempt.video, attempt.fingerprint, sequel, on_nvdec=False, tries=attempt.tries + 1)
+            self._attempt(request, replace(attempt.source, index=sequel), False, attempt.tries + 1)
 
     def _finish(self, outcome: Decoded | Failure) -> None:
         self._outcomes.put(outcome)
         with self._lock:
             self._unfinished -= 1
-            if self._unfinished == 0:
+            if self._unfinished == 0 and self._ending:
                 self._tasks.close(discard=True)
-                self.crops.close()
+                self._crops.close()
+
+
+def _source(request: Request, process: DecoderProcess) -> Source:
+    path = request.video.path
+    if not (path.is_file() or path.is_dir()):
+        raise InputError(NO_SUCH_FILE)
+    if request.known and request.known.fingerprint.matches(path):
+        return request.known
+    return Source(Fingerprint.of(path), process.index(path))

@@ -1,9 +1,11 @@
 """A recipe's network on a device. It is loaded when first needed, and once."""
 
+import copy
 import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -11,11 +13,12 @@ from torch import Tensor
 from ..data.errors import InputError
 from ..data.files import PathLike
 from ..models.checkpoints import file_sha256
-from ..models.downloads import PUBLISHED
-from ..models.encoders.clip import Clip, pretrained_clip
-from ..models.encoders.video import VIDEO_NETWORKS, for_inference, load_video_network
+from ..models.encoders.clip import Clip
+from ..models.encoders.trainable import SplitNetwork
+from ..models.encoders.video import VIDEO_NETWORKS, for_inference, load_video_network, split_video_network
 from .hardware import resolve_device
 from .recipe import Recipe, load_recipe, weights_errors
+from .weights import fetch, identified
 
 log = logging.getLogger(__name__)
 
@@ -36,30 +39,18 @@ class Encoder:
         self.batch_size = max(_BATCH_FRAMES[self.device.type] // recipe.clip_frames, 1)
         if self.device.type == "cuda":
             self.batch_size = max(self.batch_size, _CUDA_BATCH_CLIPS)
-        self.recipe = recipe
-        self._weights = None if weights is None else Path(weights)
-        if weights is not None or recipe.weights_sha256 is None:
-            with weights_errors():
-                self._weights = self._weights or self._fetch()
-                self.recipe = recipe.model_copy(update={"weights_sha256": file_sha256(self._weights)})
+        self.dtype = torch.float16 if self.device.type == "cuda" else torch.float32
+        with weights_errors():
+            self.recipe, self._weights = identified(recipe, weights)
 
-    def _fetch(self) -> Path:
-        recipe = self.recipe
-        if recipe.pretrained is None:
-            raise InputError(
-                f"the recipe names no published weights for {recipe.encoder}; pass a file with --weights"
-            )
-        if self.has_text:
-            return pretrained_clip(recipe.encoder, recipe.pretrained).file.fetch()
-        return PUBLISHED[recipe.pretrained].fetch()
-
-    def _weights_file(self) -> Path:
+    def weights_file(self) -> Path:
         if self._weights is None:
-            path = self._fetch()
+            path = fetch(self.recipe)
             if file_sha256(path) != self.recipe.weights_sha256:
                 raise InputError(
                     f"{path.resolve()}: not the recipe's weights (SHA-256 {self.recipe.weights_sha256}); "
-                    "pass those with --weights, or delete this file if it is damaged"
+                    "pass those, or the run that finetuned them, with --weights; or delete this file if "
+                    "it is damaged"
                 )
             self._weights = path
         return self._weights
@@ -69,27 +60,53 @@ class Encoder:
         with weights_errors():
             if not self.has_text:
                 return Encoder(load_recipe("clip"), device="cpu")._clip
-            return Clip(self.recipe.encoder, self._weights_file())
+            return Clip(self.recipe.encoder, self.weights_file())
+
+    @cached_property
+    def _normalisation(self) -> tuple[Tensor, Tensor]:
+        recipe = self.recipe
+        mean, std = torch.tensor([recipe.mean, recipe.std], device=self.device)[..., None, None]
+        return -mean / std, recipe.pixel_max / (255 * std)
+
+    def normalised(self, clips: Tensor) -> Tensor:
+        """Pixels (clips, clip_frames, 3, S, S) to (clips, 3, S, S) or (clips, 3, clip_frames, S, S)."""
+        shift, scale = self._normalisation
+        inputs = torch.addcmul(shift, clips, scale)
+        return inputs[:, 0] if self.has_text else inputs.transpose(1, 2)
 
     @cached_property
     def _network(self) -> Callable[[Tensor], Tensor]:
         recipe = self.recipe
-        dtype = torch.float16 if self.device.type == "cuda" else torch.float32
-        mean, std = torch.tensor([recipe.mean, recipe.std], device=self.device)[..., None, None]
-        scale, shift = recipe.pixel_max / (255 * std), -mean / std
+        network: Callable[[Tensor], Tensor]
         if not self.has_text:
             with weights_errors():
-                network = for_inference(
-                    load_video_network(recipe.encoder, self._weights_file()), self.device, dtype
-                )
-            return lambda clips: network(torch.addcmul(shift, clips, scale).transpose(1, 2))
-        if self._clip.image_size != recipe.crop_size:
+                loaded = load_video_network(recipe.encoder, self.weights_file())
+            network = for_inference(loaded, self.device, self.dtype)
+        elif self._clip.image_size == recipe.crop_size:
+            network = self._clip.image_tower(self.device, self.dtype)
+        else:
             raise InputError(
                 f"{recipe.encoder} takes {self._clip.image_size}-pixel crops, but the recipe's crop_size is "
                 f"{recipe.crop_size}; change the recipe"
             )
-        tower = self._clip.image_tower(self.device, dtype)
-        return lambda clips: tower(torch.addcmul(shift, clips[:, 0], scale))
+        return lambda clips: network(self.normalised(clips))
+
+    def split(self, blocks: int | None) -> SplitNetwork:
+        """A fresh copy of the network to finetune. This encoder lets go of its own, to make room."""
+        for name in ("_network", "_clip"):
+            vars(self).pop(name, None)
+        name = self.recipe.encoder
+        with weights_errors():
+            if self.has_text:
+                return Clip(name, self.weights_file()).split(blocks, self.device, self.dtype)
+            network = load_video_network(name, self.weights_file())
+        return split_video_network(network, blocks, self.device, self.dtype)
+
+    def running(self, network: Callable[[Tensor], Tensor]) -> Self:
+        """An encoder that passes the pixels to `network` instead. Its features must not be stored."""
+        other = copy.copy(self)
+        other._network = network
+        return other
 
     def load(self) -> None:
         _ = self._network

@@ -16,8 +16,9 @@ from ..data.store import Store, StoreWriter
 from ..data.video import Video
 from .decoding import Failure, require_decoder
 from .encoder import Encoder
-from .recipe import RecipeLike, load_recipe
+from .recipe import RecipeLike
 from .runner import Progress, encode_videos
+from .weights import chosen_recipe
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def extract(
     dataset: DatasetLike,
     output: PathLike,
     *,
-    recipe: RecipeLike = "clip",
+    recipe: RecipeLike | None = None,
     crops: int | None = None,
     stride_seconds: float | None = None,
     weights: PathLike | None = None,
@@ -55,10 +56,13 @@ def extract(
 ) -> Extraction:
     """Put the features of every video in `dataset` into the store `output`, doing only what is missing.
 
+    `recipe` is `clip` by default, or that of the run that `weights` names.
     A video that cannot be read is listed in the result's `failed` and does not stop the others.
     """
     videos = read_dataset(dataset)
-    encoder = Encoder(load_recipe(recipe, crops=crops, stride_seconds=stride_seconds), weights, device)
+    encoder = Encoder(
+        chosen_recipe(recipe, weights, crops=crops, stride_seconds=stride_seconds), weights, device
+    )
     return update_store(Store(output, missing_ok=True), videos, encoder, decoder, progress)
 
 
@@ -135,7 +139,7 @@ def _extract_missing(
                 video_id, fraction = event.video.id, event.fraction
             elif isinstance(event, Failure):
                 video_id, fraction = event.video.id, 1.0
-                result.failed[video_id] = f"{event.video.path}: {event.reason}"
+                result.failed[video_id] = str(event)
             else:
                 video_id, fraction = event.id, 1.0
                 writer.add(event)

@@ -16,6 +16,8 @@ from ..models.downloads import PUBLISHED
 from ..models.encoders.clip import pretrained_clip
 from ..models.encoders.video import VIDEO_NETWORKS
 
+RANDOM = "random"
+"""As `--weights` or as a recipe's `pretrained`: seeded random weights."""
 Side = Annotated[int, Field(ge=1, le=1024)]
 _CORNER_CROP_MARGIN = 256 / 224
 # Of each group exactly one is set, so giving one clears the others.
@@ -80,7 +82,7 @@ class Recipe(BaseModel):
                 f"{self.encoder} takes {'exactly' if spec.fixed_clip else 'at least'} {spec.min_frames} "
                 f"frames of {spec.min_size} pixels; change clip_frames or crop_size"
             )
-        if spec and self.pretrained not in (None, *PUBLISHED):
+        if spec and self.pretrained not in (None, RANDOM, *PUBLISHED):
             raise ValueError(f"pretrained is '{self.pretrained}'; use one of {', '.join(PUBLISHED)}")
         return self
 

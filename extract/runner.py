@@ -7,7 +7,7 @@ Every queue is bounded, so memory holds a few frames per stage and the features 
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..data.shard import VideoFeatures
 from ..data.video import Video
-from .decoding import Attempt, Crops, Decoded, DecodeStage, Failure, require_decoder
+from .decoding import Attempt, Crops, Decoded, DecodeStage, Failure, Request, require_decoder
 from .encoder import Encoder
 from .sampling import pool
 from .stages import Channel, Stages, core_count
@@ -53,16 +53,14 @@ def encode_videos(
     """
     require_decoder(decoder, encoder.device)
     on_gpu = encoder.device.type == "cuda"
-    torch_threads = torch.get_num_threads()
     # One batch per core, each on one thread, leaves no core waiting at a barrier for one that is decoding.
-    encoder_count = 1 if on_gpu else min(torch_threads, core_count())
-    with ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch_threads)
-        stages = stack.enter_context(Stages())
-        results = stages.channel(encoder_count + 2)
-        decode = DecodeStage(stages, videos, encoder.recipe, encoder.device, decoder, results)
+    encoder_count = 1 if on_gpu else min(torch.get_num_threads(), core_count())
+    with Stages() as stages:
+        crops, results = stages.channel(32 if on_gpu else 2), stages.channel(encoder_count + 2)
+        decode = DecodeStage(stages, encoder.recipe, encoder.device, decoder, crops, results)
+        decode.submit([Request(video) for video in videos], last=True)
         encoder.load()  # while the decoders start
-        batches, turn = _batches(decode.crops.take(), encoder.batch_size), threading.Lock()
+        batches, turn = _batches(crops.take(), encoder.batch_size), threading.Lock()
 
         def encode() -> None:
             torch.set_num_threads(1)
@@ -131,7 +129,8 @@ def _assemble(
                 assembly.crop_count += count
                 if not attempt.dropped:
                     yield Progress(
-                        attempt.video, assembly.crop_count / (len(attempt.sample.clips) * recipe.crops)
+                        attempt.request.video,
+                        assembly.crop_count / (len(attempt.sample.clips) * recipe.crops),
                     )
         for attempt, assembly in list(assemblies.items()):
             if attempt.dropped:
@@ -148,15 +147,15 @@ def _assemble(
 def _finished(features: np.ndarray, decoded: Decoded, encoder: Encoder) -> VideoFeatures | Failure:
     attempt = decoded.attempt
     if not np.isfinite(features).all():
-        return Failure(attempt.video, "its features are not finite; check the weights, or use --device cpu")
+        return Failure(attempt.request, "its features are not finite; check the weights, or use --device cpu")
     rows = features.reshape(len(attempt.sample.clips), encoder.recipe.crops, -1)
     rows, timeline = pool(rows, decoded.timeline, encoder.recipe)
     return VideoFeatures(
-        id=attempt.video.id,
+        id=attempt.request.video.id,
         features=rows,
         timeline=timeline,
         decoder="+".join(sorted(attempt.decoders)),
         device=encoder.device.type,
-        fingerprint=attempt.fingerprint,
+        fingerprint=attempt.source.fingerprint,
         damage=decoded.damage,
     )

@@ -1,7 +1,9 @@
 """Threads joined by bounded queues, which stop together."""
 
+import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any, Generic, Self, TypeVar
 
 import joblib
@@ -10,8 +12,8 @@ Item = TypeVar("Item")
 
 
 def core_count() -> int:
-    """Cores that this process may use: container quotas and affinity count."""
-    return joblib.cpu_count()
+    """Cores that this process may use: container quotas, affinity and torchrun's other processes count."""
+    return max(joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
 class ClosedError(Exception):
@@ -38,6 +40,15 @@ class Channel(Generic[Item]):
                 raise ClosedError
             self._items.append(item)
             self._wake_a_reader()
+
+    def extend(self, items: Iterable[Item]) -> None:
+        """Whatever the capacity."""
+        with self._lock:
+            self._items.extend(items)
+            self._wake_a_reader()
+
+    def __len__(self) -> int:
+        return len(self._items)
 
     def take(self, accept: Callable[[Item], bool] = lambda _: True) -> Iterator[Item]:
         """Acceptable items, oldest first, until the channel is closed and holds none."""
@@ -80,6 +91,9 @@ class Stages:
         self._threads: list[threading.Thread] = []
         self._on_stop: list[Callable[[], None]] = []
         self._errors: list[BaseException] = []
+        self._exits = ExitStack()
+        self.on_exit = self._exits.callback
+        """Registers a call for when every thread has ended."""
 
     def channel(self, capacity: int) -> Channel[Any]:
         channel: Channel[Any] = Channel(capacity)
@@ -122,5 +136,6 @@ class Stages:
         self._stop()
         for thread in self._threads:
             thread.join()
+        self._exits.close()
         if self._errors:
             raise self._errors[0]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from checkpoint_files import random_tensors, save_as_published, write_random_checkpoint
+from checkpoint_files import save_as_published, write_random_checkpoint
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
@@ -16,7 +16,13 @@ from torch.nn import functional
 from lasvad.models.checkpoints import WeightsError
 from lasvad.models.encoders.kernels import WinogradConv, max_pool
 from lasvad.models.encoders.layers import pad, same_padding
-from lasvad.models.encoders.video import VIDEO_NETWORKS, VideoNetwork, for_inference, load_video_network
+from lasvad.models.encoders.video import (
+    VIDEO_NETWORKS,
+    VideoNetwork,
+    for_inference,
+    load_video_network,
+    random_tensors,
+)
 
 CPU = torch.device("cpu")
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from ..checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
+from .trainable import SplitNetwork, ViTTail, trainable
 from .video import describe
 from .vit import InferenceViT
 
@@ -109,13 +110,21 @@ def _incomplete(action: str, error: Exception) -> WeightsError:
     )
 
 
-class _OwnForward:
-    def __init__(self, visual: Any, image_size: int, device: torch.device, dtype: torch.dtype) -> None:
-        self.image_size = image_size
-        self._visual, self._dtype = copy.deepcopy(visual).to(device, dtype), dtype
+def random_clip_tensors(name: str) -> dict[str, Tensor]:
+    """open_clip's own initialisation, from a fixed seed."""
+    _config(name)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return dict(_create(name).state_dict())
 
-    def __call__(self, images: Tensor) -> Tensor:
-        outputs = self._visual(images.to(self._dtype))
+
+class _OwnForward(nn.Module):
+    def __init__(self, visual: Any, image_size: int) -> None:
+        super().__init__()
+        self.visual, self.image_size = visual, image_size
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = self.visual(images.to(next(self.parameters()).dtype))
         if isinstance(outputs, dict):  # captioning models return their tokens too, in one of two ways
             return outputs["pooled"]
         return outputs if isinstance(outputs, Tensor) else outputs[0]
@@ -163,7 +172,19 @@ class Clip:
     def image_tower(self, device: torch.device, dtype: torch.dtype) -> ImageTower:
         if self._plain_vision:
             return InferenceViT(self._model.visual, device, dtype)
-        return _OwnForward(self._model.visual, self.image_size, device, dtype)
+        return _OwnForward(copy.deepcopy(self._model.visual), self.image_size).to(device, dtype)
+
+    def split(self, blocks: int | None, device: torch.device, dtype: torch.dtype) -> SplitNetwork:
+        """The image tower, whose last `blocks` transformer blocks then belong to the result."""
+        visual, checkpoint = self._model.visual, self._model.state_dict
+        if blocks and not self._plain_vision:
+            raise WeightsError(
+                f"{self._name} is no plain ViT, so it has no blocks to count; use --blocks all"
+            )
+        if not blocks or blocks > len(visual.transformer.resblocks):
+            return SplitNetwork(None, trainable(_OwnForward(visual, self.image_size), device), checkpoint)
+        front = InferenceViT(visual, device, dtype, len(visual.transformer.resblocks) - blocks)
+        return SplitNetwork(front.tokens, trainable(ViTTail(visual, blocks), device), checkpoint)
 
     @cached_property
     def _tokenizer(self) -> Any:

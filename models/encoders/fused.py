@@ -36,7 +36,7 @@ class _Fuser:
         self._onednn = has_onednn(device, dtype)
 
     def chain(self, modules: Iterable[nn.Module]) -> Step:
-        pending = [layer for module in modules for layer in _in_order(module)]
+        pending = [layer for module in modules for layer in in_order(module)]
 
         def take(kind: type) -> Any:
             return pending.pop(0) if pending and isinstance(pending[0], kind) else None
@@ -119,14 +119,14 @@ class _Fuser:
         return attend
 
 
-def _in_order(module: Any) -> list[nn.Module]:
+def in_order(module: Any) -> list[nn.Module]:
     """The layers of nested containers that only run one after another."""
     if type(module).__name__ == "ResNetBasicStem":
         return [module.conv, module.norm, module.activation, module.pool]
     if type(module).__name__ == "ResStage":
         module = nn.Sequential(*module.res_blocks)
     if isinstance(module, nn.Sequential):
-        return [layer for child in module for layer in _in_order(child)]
+        return [layer for child in module for layer in in_order(child)]
     return [module]
 
 

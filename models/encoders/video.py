@@ -1,5 +1,6 @@
 """The video networks by name: what each takes and gives, loading its checkpoints, and its fast form."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ from torch import Tensor, nn
 
 from ..checkpoints import WeightsError, check_fit, load_strictly, read_checkpoint
 from .c3d import c3d, davidea_key, openmmlab_key
-from .fused import fuse
+from .fused import fuse, in_order
 from .inception import hassony2_key, inception_i3d
 from .resnet import caffe2_i3d, caffe2_key, pytorchvideo_i3d
+from .trainable import SplitNetwork, trainable
 
 _COUNTER = "num_batches_tracked"  # older files lack it, and nothing reads it while a momentum is set
 
@@ -147,6 +149,43 @@ def for_inference(
     It holds a copy of the weights, moves clips to `device` and `dtype`, and returns features in both.
     """
     return fuse(network.layers, device, dtype)
+
+
+def split_video_network(
+    network: VideoNetwork, blocks: int | None, device: torch.device, dtype: torch.dtype
+) -> SplitNetwork:
+    """A block is a residual, non-local or Inception block, or a plain layer with its batch norm."""
+    layers = in_order(network.layers)
+    starts = [
+        number
+        for number, layer in enumerate(layers)
+        if any(True for _ in layer.parameters()) and not isinstance(layer, nn.BatchNorm3d)
+    ]
+    cut = starts[-blocks] if blocks and blocks < len(starts) else 0
+    front = fuse(nn.Sequential(*layers[:cut]), device, dtype) if cut else None
+    return SplitNetwork(front, trainable(nn.Sequential(*layers[cut:]), device), network.published_tensors)
+
+
+def random_tensors(name: str, seed: int = 0, layout: int = 0) -> dict[str, Tensor]:
+    """Weights under the maker's names, scaled so that inputs of unit variance give features near one."""
+    spec = VIDEO_NETWORKS[name]
+    with torch.device("meta"):
+        network = VideoNetwork(spec.layouts[layout], spec.dim)
+    generator = torch.Generator().manual_seed(seed)
+    tensors = {}
+    for key, tensor in network.layers.state_dict().items():
+        if not tensor.is_floating_point():
+            continue
+        noise = torch.empty(tensor.shape).uniform_(-1, 1, generator=generator)
+        if noise.ndim > 1:
+            noise *= math.sqrt((3 if "non_local" in key else 6) / noise[0].numel())
+        elif key.endswith(("weight", "running_var")):
+            # Residual branches end small, or each would double the variance.
+            noise = (1 + 0.2 * noise) * (0.2 if re.search(r"(norm_c|non_local\.norm)\.weight", key) else 1)
+        else:
+            noise *= 0.1
+        tensors[network.layout.file_key(key)] = noise
+    return tensors
 
 
 def describe(tensors: dict[str, Tensor]) -> str:

@@ -75,7 +75,11 @@ class _Block:
 class InferenceViT:
     """Normalised images (batch, 3, size, size) to embeddings (batch, dim). No gradients."""
 
-    def __init__(self, visual: Any, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, visual: Any, device: torch.device, dtype: torch.dtype, block_count: int | None = None
+    ) -> None:
+        """With a `block_count`, only `tokens` is of use."""
+
         def placed(tensor: Tensor) -> Tensor:
             return tensor.to(device, dtype)
 
@@ -85,12 +89,18 @@ class InferenceViT:
         self._class_token = placed(visual.class_embedding)
         self._positions = placed(visual.positional_embedding)
         self._first_norm = placed(visual.ln_pre.weight), placed(visual.ln_pre.bias), visual.ln_pre.eps
-        self._blocks = [_Block(block, device, dtype) for block in visual.transformer.resblocks]
+        self._blocks = [_Block(block, device, dtype) for block in visual.transformer.resblocks[:block_count]]
         self._last_eps = visual.ln_post.eps
         projection = _after_norm(visual.ln_post, visual.proj.T, torch.zeros(visual.proj.shape[1]))
         self._projection = _Linear(*projection, device, dtype)
 
     def __call__(self, images: Tensor) -> Tensor:
+        tokens = self.tokens(images, len(self._blocks) - 1)
+        summary = self._blocks[-1](tokens, kept=1)[:, 0]  # only the class token is read after the last block
+        return self._projection(functional.layer_norm(summary, summary.shape[-1:], eps=self._last_eps))
+
+    def tokens(self, images: Tensor, block_count: int | None = None) -> Tensor:
+        """(batch, tokens, width) after that many blocks, each less its mean, which no later layer sees."""
         size = self._patch_size
         patches = (
             images.to(self._positions.dtype)
@@ -104,7 +114,6 @@ class InferenceViT:
         )
         tokens = functional.layer_norm(tokens, tokens.shape[-1:], *self._first_norm)
         tokens -= tokens.mean(dim=-1, keepdim=True)
-        for block in self._blocks[:-1]:
+        for block in self._blocks[:block_count]:
             tokens = block(tokens, kept=tokens.shape[1])
-        summary = self._blocks[-1](tokens, kept=1)[:, 0]  # only the class token is read after the last block
-        return self._projection(functional.layer_norm(summary, summary.shape[-1:], eps=self._last_eps))
+        return tokens
