@@ -1,7 +1,7 @@
 """`detect`: videos in, events and scores out."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,13 @@ from ..data.video import Video
 from .detector import ClassesLike, Detection, Detector
 from .events import Event
 from .features import open_features, readable
-from .outputs import claim_folder, write_arrays, write_csv, write_json
+from .outputs import claim_folder, remove_stale, write_arrays, write_csv, write_json
+from .reports.clips import write_clips
+from .reports.detections import write_captions, write_curves, write_detection_page
+from .reports.page import PAGE_NAMES
+from .reports.subject import Subject
+
+_TABLES = ("events.json", "events.csv", "snippets.csv", "scores.npz")
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ def detect(
     classes: ClassesLike | None = None,
     store: PathLike | None = None,
     threshold: float | None = None,
+    clips: bool = False,
+    report: bool = True,
     weights: PathLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
@@ -54,14 +62,16 @@ def detect(
 ) -> Detections:
     """Find events in videos, folders or manifests, with a trained `model` or from descriptions alone.
 
-    Writes `events.json`, `events.csv`, `snippets.csv` and the per-frame `scores.npz` to `output`.
+    Writes the events, as tables and as WebVTT, and the scores to `output`. `report` adds `report.html` and
+    plots of the scores, and `clips` each event as a video. docs/detect.md describes the files.
     """
     folder = Path(output)
     listed = read_datasets([videos] if isinstance(videos, str | os.PathLike) else videos)
     detector = Detector(
         model, classes=classes, store=store, threshold=threshold, weights=weights, device=device
     )
-    claim_folder(folder, "detect", ["events.json", "events.csv", "snippets.csv", "scores.npz"])
+    file_names = [*_TABLES, "captions", *(["curves", *PAGE_NAMES] if report else []), *["clips"] * clips]
+    claim_folder(folder, "detect", file_names)
     features = open_features(store, folder)
     extraction = detector.source.fill(features, listed, decoder, progress, cache=not store)
     stored = (features[video.id] for video in tracked(readable(listed, extraction), "detect", progress))
@@ -73,11 +83,20 @@ def detect(
         extraction.failed,
         extraction.damaged,
     )
-    _write(result, folder)
+    remove_stale(folder, "detect", file_names)
+    _write_tables(result, folder)
+    by_id = {video.id: video for video in listed}
+    subjects = [Subject(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
+    write_captions(subjects, folder / "captions")
+    if report:
+        write_detection_page(subjects, folder, result.threshold, model, result.failed, progress)
+        write_curves(subjects, folder / "curves", result.threshold)
+    if clips:
+        write_clips(subjects, folder / "clips", progress)
     return result
 
 
-def _write(result: Detections, folder: Path) -> None:
+def _write_tables(result: Detections, folder: Path) -> None:
     videos = list(result.videos.values())
     write_json(folder / "events.json", result.to_json())
     write_csv(
@@ -85,17 +104,19 @@ def _write(result: Detections, folder: Path) -> None:
         ["video", *(field.name for field in fields(Event))],
         ((video.id, *astuple(event)) for video in videos for event in video.events),
     )
+    extras = [name for name in ("attention", "clusters") if getattr(videos[0], name) is not None]
     write_csv(
         folder / "snippets.csv",
-        ["video", "start_frame", "end_frame", "start_seconds", "end_seconds", "score"],
-        (
-            (video.id, *frames, *seconds, score)
-            for video in videos
-            for frames, seconds, score in zip(
-                video.timeline.frames.tolist(), video.timeline.seconds.tolist(), video.scores, strict=True
-            )
-        ),
+        ["video", "start_frame", "end_frame", "start_seconds", "end_seconds", "score", *extras],
+        (row for video in videos for row in _snippet_rows(video, extras)),
     )
     write_arrays(
         folder / "scores.npz", ((video.id, video.timeline.per_frame(video.scores)) for video in videos)
     )
+
+
+def _snippet_rows(video: Detection, extras: list[str]) -> Iterator[tuple[object, ...]]:
+    columns = [column.tolist() for column in (*video.timeline.frames.T, *video.timeline.seconds.T)]
+    # Seven digits are about what float32 holds; Python would print seventeen.
+    columns += [[f"{value:.7g}" for value in getattr(video, name).tolist()] for name in ("scores", *extras)]
+    return zip([video.id] * len(video.scores), *columns, strict=True)

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
+from stores import labelled_store
 from videos import write_video
 
 from lasvad.data import InputError, Video
 from lasvad.data.video import Interval
-from lasvad.pipeline import evaluate
-from lasvad.pipeline.evaluation.curves import Counts, areas, own_auc
+from lasvad.pipeline import detect, evaluate
+from lasvad.pipeline.evaluation.curves import Counts, areas, curve_points, own_auc
 from lasvad.pipeline.evaluation.event_ap import Candidates, average_precision
 
 
@@ -49,6 +50,36 @@ def test_areas_are_scikit_learns_under_any_weighting(seed, levels):
         assert ours.step_ap[draw] == pytest.approx(metrics.average_precision_score(labels, scores))
         assert ours.trapezoid_ap[draw] == pytest.approx(metrics.auc(recall, precision))
     assert own_auc(videos[0]) == pytest.approx(areas(videos[:1]).auc[0])
+
+
+@given(seed=st.integers(0, 999), levels=st.sampled_from([2, 7, 10**6]))
+def test_drawn_curves_are_few_points_that_enclose_the_figures(seed, levels):
+    random = np.random.default_rng(seed)
+    positives = random.integers(2, size=20_000)
+    scores = np.round((random.random(20_000) + positives / 3) * levels)
+    videos = [Counts(scores, positives, 1 - positives)]
+    false_rate, recall, precision = curve_points(videos)
+    assert len(recall) < 2000
+    assert (false_rate[0], recall[0], false_rate[-1], recall[-1]) == (0, 0, 1, 1)
+    assert np.trapezoid(recall, false_rate) == pytest.approx(areas(videos).auc[0], abs=1e-3)
+    assert np.diff(recall) @ precision[1:] == pytest.approx(areas(videos).step_ap[0], abs=2e-3)
+
+
+def test_false_alarms_per_hour_are_detects_events_in_normal_videos(tmp_path, tiny):
+    videos, store = labelled_store(tmp_path / "store", tiny, count=16)
+    options = {"store": store.path, "weights": tiny["weights"], "classes": "fight,fire", "progress": False}
+    normal = [video for video in videos if not video.labels]
+    found = detect(normal, tmp_path / "out", threshold=0, report=False, **options).videos.values()
+    rate = sum(len(v.events) for v in found) / (sum(v.timeline.frame_count for v in found) / 25 / 3600)
+    result = evaluate(videos, split="all", threshold=0, **options)
+    low, high = result.intervals["false_alarms_per_hour"]
+    assert 0 < low < result.false_alarms_per_hour == pytest.approx(rate)
+    assert rate < high
+    assert evaluate(videos, threshold=1, **options).false_alarms_per_hour == 0
+    assert evaluate(videos[1::2], **options).false_alarms_per_hour is None
+    assert evaluate_scores(tmp_path, [video("a", 2, label=None)], {"a": [1, 0]}).false_alarms_per_hour is None
+    with pytest.raises(InputError, match="leave out --threshold"):
+        evaluate_scores(tmp_path, [video("a", 2, label=None)], {"a": [1, 0]}, threshold=0.5)
 
 
 def test_event_ap_matches_one_to_one_and_ignores_the_order_of_ties():

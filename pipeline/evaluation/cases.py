@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...data.video import Video, class_key
+from ..events import top_mean
 from ..scoring import VideoScores
 from .curves import Counts
 from .protocols import Protocol
@@ -25,6 +26,13 @@ class Case:
     @property
     def anomalous(self) -> bool:
         return bool(self.video.labels)
+
+    @property
+    def whole(self) -> Counts:
+        """The video as one item, with its own score."""
+        return Counts(
+            top_mean(self.scores.scores)[None], np.array([self.anomalous * 1]), np.array([1 - self.anomalous])
+        )
 
 
 def join(video: Video, scores: VideoScores, protocol: Protocol) -> Case:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 _CELLS_AT_ONCE = 1_000_000
+_POINTS_PER_SIDE = 250
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +37,7 @@ def areas(videos: Sequence[Counts], weights: np.ndarray | None = None) -> Areas:
     if not any(video.positives.any() for video in videos):
         return Areas(*np.full((3, weights.shape[1]), np.nan))
     owners = np.repeat(np.arange(len(videos)), [len(video.scores) for video in videos])
-    scores = np.concatenate([video.scores for video in videos])
-    positives = np.concatenate([video.positives for video in videos])
-    negatives = np.concatenate([video.negatives for video in videos])
+    scores, positives, negatives = _pooled(videos)
 
     # Only a score that some anomalous frame has moves either curve up. Normal frames matter only as tied
     # with such a level or as lying between two.
@@ -55,6 +54,21 @@ def areas(videos: Sequence[Counts], weights: np.ndarray | None = None) -> Areas:
         weights, min(weights.shape[1], 1 + len(levels) * weights.shape[1] // _CELLS_AT_ONCE), 1
     )
     return Areas(*np.concatenate([_integrate(*(t @ batch for t in tables)) for batch in batches], axis=1))
+
+
+def curve_points(videos: Sequence[Counts]) -> np.ndarray:
+    """(3, points): false positive rate, recall and precision as the threshold falls, thinned for drawing."""
+    scores, *counts = _pooled(videos)
+    _, level = np.unique(-scores, return_inverse=True)
+    found, false = (np.append(0, np.bincount(level, kind).cumsum()) for kind in counts)
+    points = np.stack([false / false[-1], found / found[-1], found / np.maximum(found + false, 1)])
+    moves = np.diff((points * _POINTS_PER_SIDE).astype(int)).any(axis=0)
+    # Both ends of a move are kept, so that a long one stays straight.
+    return points[:, np.append(True, moves) | np.append(moves, True)]
+
+
+def _pooled(videos: Sequence[Counts]) -> list[np.ndarray]:
+    return [np.concatenate(parts) for parts in zip(*(vars(video).values() for video in videos), strict=True)]
 
 
 def _integrate(positives: np.ndarray, tied: np.ndarray, above: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...data.dataset import DatasetLike, dataset_name, read_dataset
@@ -15,11 +16,13 @@ from ..detector import ClassesLike, Detector
 from ..events import EventConfig
 from ..features import open_features, readable
 from ..members import members_of, seen_in_training
-from ..outputs import claim_folder, write_json
+from ..outputs import claim_folder, remove_stale, write_json
+from ..reports.page import PAGE_NAMES
 from ..run import RunRecord
 from ..scoring import VideoScores
 from .cases import join
 from .metrics import measure
+from .page import write_evaluation_page
 from .protocols import load_protocol
 from .report import Evaluation
 from .score_file import read_scores
@@ -40,6 +43,8 @@ def evaluate(
     split: str | None = None,
     protocol: str = "lasvad",
     resamples: int = 1000,
+    threshold: float | None = None,
+    report: bool = True,
     weights: PathLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
@@ -48,8 +53,9 @@ def evaluate(
     """Measure a trained `model`, a file of `scores`, or else class descriptions alone.
 
     `split` is `train`, `val`, `test` or `all`; by default the test rows, or all if no row has a split.
-    With `output`, the figures are also written there. Features that have to be extracted are kept there too,
-    or else in `lasvad-evaluation`.
+    `threshold` replaces the detector's own, at which false alarms are counted.
+    With `output`, the figures are also written there, and with `report` a page of them. Features that have
+    to be extracted are kept there too, or else in `lasvad-evaluation`.
     """
     rules = load_protocol(protocol)
     listed = read_dataset(dataset)
@@ -63,27 +69,36 @@ def evaluate(
     videos = evaluation_split(listed, dataset_name(dataset), split)
     if scores is not None and (model is not None or classes is not None):
         raise InputError("give only one of --model, --scores and --classes")
+    if scores is not None and threshold is not None:
+        raise InputError(f"{scores}: a file of scores raises no events; leave out --threshold {threshold}")
     if resamples < 0:
         raise InputError(f"resamples is {resamples}; use 0 for no intervals, or more")
+    file_names = [REPORT_FILE, *(PAGE_NAMES if report else ())]
     if output is not None:
-        claim_folder(Path(output), "evaluate", [REPORT_FILE])
+        claim_folder(Path(output), "evaluate", file_names)
 
     shared: dict[str, str] = {}
     if scores is not None:
         scored, class_names, failed = read_scores(
             Path(scores), videos, [video.id for video in listed], progress
         )
-        events = EventConfig()
+        events, find_events = EventConfig(), None
     else:
         if model is None and classes is None:
             classes = sorted({name for video in videos for name in video.labels or ()}) or None
-        detector = Detector(model, classes=classes, store=store, weights=weights, device=device)
+        detector = Detector(
+            model, classes=classes, store=store, threshold=threshold, weights=weights, device=device
+        )
         features = open_features(store, Path(output or "lasvad-evaluation"))
         extraction = detector.source.fill(features, videos, decoder, progress, cache=not store)
         usable = readable(videos, extraction)
         scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))
         class_names = None if scored[0].class_scores is None else detector.classes
         failed, events = extraction.failed, detector.config.events
+        threshold = detector.threshold
+        find_events = partial(
+            VideoScores.find_events, classes=detector.classes, config=events, threshold=threshold
+        )
         if detector.record is not None:
             shared = seen_in_training(
                 detector.record.train | detector.record.val, members_of(usable, features)
@@ -91,15 +106,22 @@ def evaluate(
 
     by_id = {video.id: video for video in videos}
     cases = [join(by_id[video.id], video, rules) for video in scored]
-    result = measure(cases, class_names, events, rules, resamples)
-    result.failed, result.shared_with_training = failed, shared
-    _warn(result, listed, scored)
+    alarm_counts = [len(find_events(c.scores)) for c in cases if not c.anomalous] if find_events else None
+    result = measure(cases, class_names, events, rules, resamples, alarm_counts)
+    result.threshold, result.failed, result.shared_with_training = threshold, failed, shared
+    warnings = _warnings(result, listed, scored)
+    for warning in warnings:
+        log.warning("%s", warning)
     if output is not None:
+        remove_stale(Path(output), "evaluate", file_names)
         write_json(Path(output) / REPORT_FILE, result.to_json())
+        if report:
+            context = {"model": model, "scores": scores, "warnings": warnings}
+            write_evaluation_page(Path(output), result, cases, find_events, progress, **context)
     return result
 
 
-def _warn(result: Evaluation, listed: list[Video], scored: Sequence[VideoScores]) -> None:
+def _warnings(result: Evaluation, listed: list[Video], scored: Sequence[VideoScores]) -> list[str]:
     videos = {video.id: video for video in listed}
     trained_groups = {video.group for video in listed if video.group and video.split != "test"}
     related = [s.id for s in scored if videos[s.id].split == "test" and videos[s.id].group in trained_groups]
@@ -115,6 +137,8 @@ def _warn(result: Evaluation, listed: list[Video], scored: Sequence[VideoScores]
         else [],
         "decode to another length than their `frames` column gives": resized,
     }
-    for note, video_ids in notes.items():
-        if video_ids:
-            log.warning("%d of %d videos %s: %s", len(video_ids), result.videos, note, some_of(video_ids))
+    return [
+        f"{len(video_ids)} of {result.videos} videos {note}: {some_of(video_ids)}"
+        for note, video_ids in notes.items()
+        if video_ids
+    ]

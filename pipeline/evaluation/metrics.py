@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...data.video import class_key
-from ..events import EventConfig, top_mean
+from ..events import EventConfig
+from ..thresholds import hours
 from . import event_ap
 from .cases import Case
-from .curves import Counts, areas, own_auc
+from .curves import areas, own_auc
 from .protocols import Protocol
 from .report import ClassFigures, Evaluation, Figure
 
@@ -18,11 +19,25 @@ Draws = dict[str, np.ndarray]
 
 
 def measure(
-    cases: Sequence[Case], classes: list[str] | None, events: EventConfig, protocol: Protocol, resamples: int
+    cases: Sequence[Case],
+    classes: list[str] | None,
+    events: EventConfig,
+    protocol: Protocol,
+    resamples: int,
+    alarm_counts: Sequence[int] | None,
 ) -> Evaluation:
-    """`classes` names the columns of the class scores, `normal` first, if the scorer has any."""
+    """`classes` names the columns of the class scores, `normal` first, if the scorer has any.
+
+    `alarm_counts` are the numbers of events in the normal cases, if the scorer has a threshold.
+    """
     weights = _weights(cases, resamples)
     draws = score_figures(cases, protocol, weights)
+    normal = [number for number, case in enumerate(cases) if not case.anomalous]
+    draws["false_alarms_per_hour"] = (
+        alarm_counts @ weights[normal] / ([hours([cases[n].scores]) for n in normal] @ weights[normal])
+        if alarm_counts
+        else np.full(1, np.nan)
+    )
     annotated = [number for number, case in enumerate(cases) if case.counts]
     class_aps, maps = _event_figures(
         [cases[n] for n in annotated], classes, events, protocol, weights[annotated]
@@ -60,19 +75,13 @@ def score_figures(cases: Sequence[Case], protocol: Protocol, weights: np.ndarray
     alarms = (
         np.array([video.negatives[video.scores > FALSE_ALARM_SCORE].sum() for video in counts]) * ~anomalous
     )
-    whole = [
-        Counts(
-            top_mean(case.scores.scores)[None], np.array([case.anomalous * 1]), np.array([1 - case.anomalous])
-        )
-        for case in cases
-    ]
     with np.errstate(invalid="ignore"):
         return {
             "auc": frames.auc,
             "ap": frames.trapezoid_ap if protocol.trapezoid_ap else frames.step_ap,
             "anomalous_auc": areas([counts[n] for n in np.flatnonzero(anomalous)], annotated[anomalous]).auc,
             "within_video_auc": np.nan_to_num(within) @ annotated / (np.isfinite(within) @ annotated),
-            "video_auc": areas(whole, weights).auc,
+            "video_auc": areas([case.whole for case in cases], weights).auc,
             "false_alarm_rate": alarms @ annotated / (normal_frames @ annotated),
         }
 

@@ -6,6 +6,17 @@ from typing import Any
 Figure = float | None
 """A fraction from 0 to 1; None where the labels or the scorer cannot support it."""
 
+FIGURE_NAMES = {
+    "auc": "frame AUC",
+    "ap": "frame AP",
+    "anomalous_auc": "AUC, anomalous videos",
+    "within_video_auc": "within-video AUC",
+    "video_auc": "video AUC",
+    "false_alarm_rate": "false-alarm rate",
+    "false_alarms_per_hour": "false alarms per hour",
+}
+MAP_NAMES = {"map": "event mAP", "unnamed_map": "event AP, any class"}
+
 
 @dataclass(frozen=True)
 class ClassFigures:
@@ -29,6 +40,8 @@ class Evaluation:
     within_video_auc: Figure
     video_auc: Figure
     false_alarm_rate: Figure
+    false_alarms_per_hour: float | None
+    """Events raised in normal videos at `threshold`, per hour of them."""
     map: dict[str, float] | None
     """By IoU, "0.1" to "0.5", and their mean as "avg"."""
     unnamed_map: dict[str, float] | None
@@ -44,6 +57,8 @@ class Evaluation:
     """Videos with an event that ends past their last frame."""
     unannotated: list[str]
     """Anomalous videos without events, which count only towards `video_auc`."""
+    threshold: float | None = None
+    """The detector's; None for a file of scores."""
     shared_with_training: dict[str, str] = field(default_factory=dict)
     """Evaluated videos that the model has seen, and under which id."""
     failed: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,98 @@
+"""Chosen frames of a video as a player shows them, for people to look at rather than for an encoder."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TypeVar
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from ..data.progress import progress_bar
+from .decode.index import FrameIndex
+from .decode.pictures import Geometry, Pictures
+from .decode.process import DecoderProcess
+from .decode.reader import PlanMismatchError
+from .decode.spans import plan_spans
+from .stages import Stages, core_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_RESTART_PIXELS = 200e6  # decoding as many takes about as long as starting another decoder
+
+
+def with_decoders(
+    work: Callable[[Item, DecoderProcess], Result], items: Sequence[Item], description: str, progress: bool
+) -> list[Result]:
+    """`work` on each item, on every core, each thread with a decoder of its own."""
+    waiting = iter(list(enumerate(items)))
+
+    def serve() -> None:
+        with DecoderProcess(stages) as process:
+            for number, item in waiting:
+                results.put((number, work(item, process)))
+
+    found = {}
+    with Stages() as stages, progress_bar(description, len(items), progress and bool(items)) as bar:
+        results = stages.channel(1)
+        stages.start("frames", serve, core_count(), then=results.close)
+        for number, result in results.take():
+            found[number] = result
+            bar.update()
+    return [found[number] for number in range(len(items))]
+
+
+def read_frames(
+    process: DecoderProcess, index: FrameIndex, frame_numbers: np.ndarray, long_side: int | None = None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Those of the sorted `frame_numbers` that the video has, each with its uint8 RGB (height, width, 3).
+
+    They are upright, with square pixels, and all of one size, whose sides are even and at most `long_side`.
+    """
+    reformatter = VideoReformatter()
+    size = None
+    for number, pixels, geometry in _decoded(process, index, frame_numbers):
+        size = size or _shown_size(pixels, geometry, long_side)
+        if pixels.shape[:2] != size:
+            frame = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24")
+            pixels = reformatter.reformat(
+                frame, size[1], size[0], interpolation="AREA", threads=1
+            ).to_ndarray()
+        if geometry.transpose:
+            pixels = pixels.swapaxes(0, 1)
+        flipped = [
+            axis for axis, flip in enumerate((geometry.flip_vertical, geometry.flip_horizontal)) if flip
+        ]
+        yield number, np.ascontiguousarray(np.flip(pixels, flipped))
+
+
+def _shown_size(pixels: np.ndarray, geometry: Geometry, long_side: int | None) -> tuple[int, ...]:
+    sides = pixels.shape[0], pixels.shape[1] * geometry.pixel_aspect
+    scale = min(long_side / max(sides), 1) if long_side else 1
+    return tuple(max(2 * round(side * scale / 2), 2) for side in sides)
+
+
+def _decoded(
+    process: DecoderProcess, index: FrameIndex, frame_numbers: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, Geometry]]:
+    if index.packets or index.path.is_dir():  # any other index only forecasts the number of frames
+        frame_numbers = frame_numbers[frame_numbers < len(index.edge_seconds) - 1]
+    if not len(frame_numbers):
+        return
+    done = 0
+    try:
+        for _, span in plan_spans(index, frame_numbers[:, None], share=0):
+            # A chunk that is not full would be held back until the end of the file.
+            items = process.read(span if span.packets else replace(span, chunk_frames=1))
+            with closing(items):  # type: ignore[type-var]
+                for item in (item for item in items if isinstance(item, Pictures)):
+                    for pixels in item.pixels.permute(0, 2, 3, 1).numpy():
+                        yield int(frame_numbers[done]), pixels, item.geometry
+                        done += 1
+                    ahead_pixels = (len(index.edge_seconds) - frame_numbers[-1]) * index.frame_pixels
+                    if done == len(frame_numbers) and not span.packets and ahead_pixels > _RESTART_PIXELS:
+                        return
+    except PlanMismatchError:
+        yield from _decoded(process, replace(index, packets=None), frame_numbers[done:])

@@ -1,0 +1,118 @@
+"""An evaluation as a page: its figures, its curves, and the videos that went worst."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...data.timeline import Timeline
+from ...extract.timing import frame_times
+from ..events import Event
+from ..reports.page import write_page
+from ..reports.subject import Subject
+from ..scoring import VideoScores
+from .cases import Case
+from .curves import curve_points
+from .report import FIGURE_NAMES, MAP_NAMES, Evaluation
+
+WORST_VIDEOS = 12
+
+
+def write_evaluation_page(
+    folder: Path,
+    result: Evaluation,
+    cases: Sequence[Case],
+    find_events: Callable[[VideoScores], list[Event]] | None,
+    progress: bool,
+    **context: Any,
+) -> None:
+    """Without `find_events`, the scores come from a file. `context` is for the template."""
+    subjects = worst(cases, result.threshold)
+    if find_events:
+        subjects = [replace(subject, events=find_events(subject.scores)) for subject in subjects]
+    else:
+        subjects = _on_their_own_clocks(subjects, progress)
+    figures = [(name, title, getattr(result, name)) for name, title in FIGURE_NAMES.items()]
+    figures += [(name, title, (getattr(result, name) or {}).get("avg")) for name, title in MAP_NAMES.items()]
+    write_page(
+        folder,
+        "evaluate",
+        subjects,
+        result.threshold,
+        progress,
+        result=result,
+        figures=[figure for figure in figures if figure[2] is not None],
+        charts=_charts(cases, result),
+        worst_videos=WORST_VIDEOS,
+        **context,
+    )
+
+
+def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
+    """The anomalous videos whose weakest event peaks lowest, then the normal videos that peak highest."""
+    misses, alarms = [], []
+    for case in cases:
+        subject = Subject(case.video, case.scores)
+        if case.anomalous:
+            weakest = min(subject.truth, key=lambda part: subject.peak(part)[1], default=None)
+            misses.append((subject.peak(weakest)[1], subject, weakest))
+        else:
+            alarms.append((subject.peak()[1], subject, None))
+
+    def note(score: float, what: str) -> str:
+        side = "" if threshold is None else f", {'above' if score > threshold else 'not above'} the threshold"
+        return f"{what} peaks at {score:.3g}{side}."
+
+    return [
+        replace(
+            subject, group=group, focus=focus, note=note(score, "Its weakest true event" if focus else what)
+        )
+        for group, what, found, sign in (
+            ("Worst misses", "This anomalous video", misses, 1),
+            ("Worst false alarms", "This normal video", alarms, -1),
+        )
+        for score, subject, focus in sorted(found, key=lambda entry: sign * entry[0])[:WORST_VIDEOS]
+    ]
+
+
+def _on_their_own_clocks(subjects: list[Subject], progress: bool) -> list[Subject]:
+    """Per-frame scores are measured without their video where possible, but a player needs its true times."""
+    times = frame_times([s.video.path for s in subjects if s.video.path.exists()], progress)
+    timed = []
+    for subject in subjects:
+        edge_seconds, scores = times.get(subject.video.path), subject.scores
+        if isinstance(edge_seconds, np.ndarray):
+            frames = np.minimum(np.arange(len(edge_seconds) - 1), len(scores.scores) - 1)
+            scores = VideoScores(scores.id, Timeline.strided(edge_seconds, 1), scores.scores[frames], None)
+        timed.append(replace(subject, scores=scores))
+    return timed
+
+
+def _charts(cases: Sequence[Case], result: Evaluation) -> list[dict[str, Any]]:
+    if result.auc is not None:
+        level, counts = "frames", [case.counts for case in cases if case.counts]
+    elif result.video_auc is not None:
+        level, counts = "videos", [case.whole for case in cases]
+    else:
+        return []
+    false_rate, recall, precision = curve_points(counts)
+
+    def chart(
+        title: str, names: Sequence[str], x: np.ndarray, y: np.ndarray, *chance: float
+    ) -> dict[str, Any]:
+        points = " ".join(f"{across:.4f},{up:.4f}" for across, up in zip(x, y, strict=True))
+        return {"title": f"{title}, over {level}", "names": names, "points": points, "chance": chance}
+
+    return [
+        chart("ROC", ("false positive rate", "true positive rate"), false_rate, recall, 0, 1),
+        # Each precision holds back to the recall before it, as in step-wise AP.
+        chart(
+            "Precision-recall",
+            ("recall", "precision"),
+            recall.repeat(2)[1:-1],
+            precision[1:].repeat(2),
+            *precision[[-1, -1]],
+        ),
+    ]

@@ -1,0 +1,62 @@
+"""Events cut out as videos of their own."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import av
+import numpy as np
+
+from ...data.errors import InputError, some_of
+from ...data.files import output_paths
+from ...extract.decode.process import DecoderProcess
+from ...extract.frames import read_frames, with_decoders
+from ..outputs import claim_only
+from .mp4 import frame_clock, mp4_writer
+from .subject import Subject
+
+log = logging.getLogger(__name__)
+
+_ENCODING = {"preset": "veryfast", "crf": "20"}
+Cuts = dict[tuple[int, int], Path]
+"""Where each range of frames goes. Events of two classes may share one."""
+
+
+def write_clips(subjects: Sequence[Subject], folder: Path, progress: bool) -> None:
+    """`folder/<id>.<start frame>-<end frame>.mp4` for each event, encoded anew to start on its frame."""
+    subjects = [subject for subject in subjects if subject.events]
+    stems = output_paths(folder, [subject.video.id for subject in subjects], ".")
+    jobs = []
+    for subject in subjects:
+        ranges = {(event.start_frame, event.end_frame) for event in subject.events}
+        jobs.append((subject, {(a, b): Path(f"{stems[subject.video.id]}{a}-{b}.mp4") for a, b in ranges}))
+    claim_only(folder, "detect", [])  # a clip of the same name may be of a video that has since changed
+    claim_only(folder, "detect", [path for _, cuts in jobs for path in cuts.values()])
+    problems = with_decoders(_cut, jobs, "cut clips", progress)
+    if failed := [f"{job[0].video.id} ({why})" for job, why in zip(jobs, problems, strict=True) if why]:
+        log.warning("%d videos lack clips: %s", len(failed), some_of(failed))
+
+
+def _cut(job: tuple[Subject, Cuts], process: DecoderProcess) -> str | None:
+    """All of a video's clips in one pass, as some files can be read only from their start."""
+    subject, cuts = job
+    waiting = sorted(cuts, reverse=True)
+    writers = {}
+    try:
+        index = process.index(subject.video.path)
+        clock = frame_clock(subject, index)
+        wanted = np.unique(np.concatenate([np.arange(*frames) for frames in cuts]))
+        with ExitStack() as unfinished:
+            for number, pixels in read_frames(process, index, wanted):
+                while waiting and waiting[-1][0] == number:
+                    frames, own = waiting.pop(), unfinished.enter_context(ExitStack())
+                    writers[frames] = own, own.enter_context(mp4_writer(cuts[frames], _ENCODING))
+                for (start, end), (own, write) in list(writers.items()):
+                    write(pixels, *clock[number : number + 2] - clock[start])
+                    if number == end - 1:
+                        own.close()
+                        del writers[start, end]
+    except (InputError, OSError, av.FFmpegError) as error:
+        return str(error)
+    return "it is shorter than its features" if waiting else None

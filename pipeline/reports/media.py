@@ -1,0 +1,189 @@
+"""A page's thumbnails, and previews of the videos that browsers cannot play."""
+
+import base64
+import hashlib
+import io
+import json
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import av
+import numpy as np
+from PIL import Image
+
+from ...data.errors import InputError
+from ...data.fingerprint import size_and_time
+from ...data.timeline import runs
+from ...extract.decode.index import FrameIndex
+from ...extract.decode.process import DecoderProcess
+from ...extract.frames import read_frames, with_decoders
+from ..outputs import claim_only, write_json
+from .mp4 import frame_clock, mp4_writer, plays_in_browsers
+from .subject import Subject
+
+MEDIA_VIDEOS = 50
+"""Only the first videos of a page are decoded."""
+PREVIEW_SECONDS = 90
+_BLOCK_SECONDS = 5
+_LEAD_SECONDS = 2
+_PREVIEW_FPS = 8
+_PREVIEW_PIXELS = 480
+_PREVIEW_ENCODING = {"preset": "ultrafast", "crf": "28", "g": "16", "threads": "1"}
+_STILL_PIXELS = 192
+_STRIP_STILLS = 10
+_EVENT_STILLS = 6
+_WHOLE_STRIP_PIXELS = 2e9  # a few seconds of decoding
+_BROWSER_SUFFIXES = (".mp4", ".m4v", ".mov", ".webm")
+
+Media = dict[str, Any]
+"""For viewer.js, any of: `sources`, `stills` by frame, `strip`, a preview's `stretches`, a `problem`."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """The files are named after all that decides their content, so one that exists is current."""
+
+    subject: Subject
+    still_frames: list[int]
+    stretches: list[list[float]]
+    record: Path
+    preview: Path
+
+
+def prepare_media(subjects: Sequence[Subject], folder: Path, command: str, progress: bool) -> list[Media]:
+    """What each subject is shown with, on a page beside `folder`."""
+    plans = {}
+    for subject in subjects[:MEDIA_VIDEOS]:
+        with suppress(OSError):  # features may come without their video
+            plans[subject] = _plan(subject, folder)
+    claim_only(folder, command, [path for plan in plans.values() for path in (plan.record, plan.preview)])
+    made = dict(zip(plans, with_decoders(_media, list(plans.values()), "report", progress), strict=True))
+    page_folder = folder.parent.resolve()
+    found = []
+    for subject in subjects:
+        media, path = made.get(subject, {}), subject.video.path
+        if "stretches" in media:
+            media["sources"] = [f"{folder.name}/{plans[subject].preview.name}"]
+        elif not os.path.exists(path):  # noqa: PTH110 (Path's raises where a folder is unreadable)
+            media["problem"] = "The video was not found, so only its scores are shown."
+        elif "stills" in media or path.suffix.lower() in _BROWSER_SUFFIXES:
+            # The first survives moving the report with the videos, and the second moving it alone.
+            path = path.resolve()
+            media["sources"] = [quote(os.fsencode(os.path.relpath(path, page_folder))), path.as_uri()]
+        found.append(media)
+    return found
+
+
+def preview_stretches(subject: Subject) -> list[list[float]]:
+    """The starts and ends, in seconds, of what a preview holds: at most `PREVIEW_SECONDS` in all.
+
+    It goes first to the subject's focus, then to the events' peaks, the rest of them, and the highest scores.
+    """
+    duration_seconds = subject.edge_seconds[-1]
+    ranks = np.zeros((4, int(np.ceil(duration_seconds / _BLOCK_SECONDS))))
+    blocks = np.minimum(subject.edge_seconds[:-1] // _BLOCK_SECONDS, ranks.shape[1] - 1).astype(int)
+    np.maximum.at(ranks[0], blocks, subject.scores.scores - subject.scores.scores.min())
+
+    def mark(rank: int, start_frame: int, end_frame: int) -> None:
+        seconds = subject.seconds_at([start_frame, end_frame]) + np.array([-_LEAD_SECONDS, _LEAD_SECONDS])
+        first, last = (seconds.clip(0) // _BLOCK_SECONDS).astype(int)
+        ranks[rank, first : last + 1] = 1
+
+    for part in (*subject.events, *subject.truth):
+        mark(1, part.start_frame, part.end_frame)
+    for event in subject.strongest(_EVENT_STILLS):
+        mark(2, *[subject.peak(event)[0]] * 2)
+    mark(3, *[subject.peak(subject.focus)[0]] * 2)
+    chosen = np.zeros(ranks.shape[1], bool)
+    chosen[np.lexsort(ranks)[-(PREVIEW_SECONDS // _BLOCK_SECONDS) :]] = True
+    return np.minimum(runs(chosen) * _BLOCK_SECONDS, duration_seconds).tolist()
+
+
+def _plan(subject: Subject, folder: Path) -> _Plan:
+    def named(*facts: object) -> str:
+        return hashlib.sha256(ascii(facts).encode() + subject.edge_seconds.tobytes()).hexdigest()[:20]
+
+    path = subject.video.path
+    still_frames = sorted({subject.peak(p)[0] for p in (subject.focus, *subject.strongest(_EVENT_STILLS))})
+    stretches = preview_stretches(subject)
+    # The id keeps two rows that list one file from writing to the same place at once.
+    preview = named(subject.video.id, str(path.resolve()), size_and_time(path), stretches)
+    return _Plan(
+        subject,
+        still_frames,
+        stretches,
+        folder / f"{named(preview, still_frames)}.json",
+        folder / f"{preview}.mp4",
+    )
+
+
+def _media(plan: _Plan, process: DecoderProcess) -> Media:
+    with suppress(OSError, ValueError):
+        media = json.loads(plan.record.read_bytes())
+        if "stretches" not in media or plan.preview.exists():
+            return media
+    try:
+        media = _render(plan, process)
+    except (InputError, OSError, av.FFmpegError) as error:
+        return {"problem": f"No preview could be made: {error}."}
+    write_json(plan.record, media)
+    return media
+
+
+def _render(plan: _Plan, process: DecoderProcess) -> Media:
+    subject = plan.subject
+    index = process.index(subject.video.path)
+    clock = frame_clock(subject, index)
+    previewed = bool(subject.damage) or not plays_in_browsers(index, clock)
+    moving = _preview_frames(plan.stretches, clock) if previewed and not plan.preview.exists() else {}
+    strip = _strip_frames(index, clock)
+    if index.packets is None and index.frame_pixels * len(clock) > _WHOLE_STRIP_PIXELS:
+        # Such a file is decoded from its start, and the strip alone is not worth going on for.
+        last = max(plan.still_frames[-1], np.searchsorted(clock, plan.stretches[-1][1]))
+        strip = [frame for frame in strip if frame <= last]
+    still_frames = {*plan.still_frames, *strip}
+    stills = {}
+    with ExitStack() as stack:
+        write = stack.enter_context(mp4_writer(plan.preview, _PREVIEW_ENCODING)) if moving else None
+        wanted = np.array(sorted({*still_frames, *moving}))
+        for number, pixels in read_frames(
+            process, index, wanted, _PREVIEW_PIXELS if moving else _STILL_PIXELS
+        ):
+            if write and number in moving:
+                write(pixels, *moving[number])
+            if number in still_frames:
+                stills[number] = _jpeg_url(pixels)
+    media = {"stills": stills, "strip": strip + [None] * (_STRIP_STILLS - len(strip))}
+    return media | {"stretches": plan.stretches} if previewed else media
+
+
+def _preview_frames(stretches: list[list[float]], clock: np.ndarray) -> dict[int, tuple[float, float]]:
+    """Each frame's start and end. It lasts until the next, across any gap, so the source's clock holds."""
+    seconds = np.concatenate([[0], *(np.arange(start, end, 1 / _PREVIEW_FPS) for start, end in stretches)])
+    frames = np.unique((np.searchsorted(clock, seconds, side="right") - 1).clip(0, len(clock) - 2))
+    edges = [0, *clock[frames[1:]], clock[-1]]
+    return {frame: (edges[at], edges[at + 1]) for at, frame in enumerate(frames.tolist())}
+
+
+def _strip_frames(index: FrameIndex, clock: np.ndarray) -> list[int]:
+    """A frame from each equal part of the video: a keyframe where it has one, which costs the least."""
+    marks = np.searchsorted(clock, np.linspace(0, clock[-1], 2 * _STRIP_STILLS + 1)).clip(0, len(clock) - 2)
+    starts, frames, ends = marks[:-1:2], marks[1::2], marks[2::2]
+    if table := index.packets:
+        keyframes = np.flatnonzero(np.isin(table.packet_of_frame, table.group_edges))
+        if len(keyframes):
+            nearest = keyframes[np.abs(keyframes - frames[:, None]).argmin(axis=1)]
+            frames = np.where((starts <= nearest) & (nearest < ends), nearest, frames)
+    return frames.tolist()
+
+
+def _jpeg_url(pixels: np.ndarray) -> str:
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((_STILL_PIXELS, _STILL_PIXELS))
+    image.save(file, "JPEG", quality=70)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
