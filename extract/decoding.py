@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,11 +16,13 @@ from ..data.fingerprint import Fingerprint
 from ..data.timeline import Timeline
 from ..data.video import Video
 from .decode.index import NO_SUCH_FILE, FrameIndex
-from .decode.nvdec import NvdecError, read_on_nvdec
-from .decode.pictures import Pictures, Tally
+from .decode.nvdec import read_on_nvdec
+from .decode.pictures import DeclinedError, Pictures, Tally
+from .decode.probe import missing_prerequisite
 from .decode.process import DecoderProcess
 from .decode.reader import PlanMismatchError
 from .decode.spans import Span, plan_spans
+from .decode.watchdog import Watchdog
 from .preprocess import assemble_clips, preprocess, without_mean_clip
 from .recipe import Recipe
 from .sampling import Sample, sample
@@ -28,12 +31,12 @@ from .variation import Variation
 
 log = logging.getLogger(__name__)
 
-DECODERS = ("auto", "pyav", "nvdec")
+DECODERS = ("auto", "pyav", "decord", "nvdec")
 _NVDEC_THREADS = 7  # an H100's engines
 # Below these, NVDEC's cost per frame and per opened file makes the CPU the faster (docs/speed.md).
 _NVDEC_MIN_FRAME_PIXELS = 800_000
 _NVDEC_MIN_FRAMES = 32
-_MAX_RETRIES = 3  # on the CPU, then decoding every frame, then knowing the frames
+_MAX_RETRIES = 3  # with PyAV on the CPU, then decoding every frame, then knowing the frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +78,7 @@ class _Task:
     rows: slice
     span: Span
     on_nvdec: bool
-    on_cpu: bool
+    cpu_decoder: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +123,8 @@ class Failure:
 def require_decoder(decoder: str, device: torch.device) -> None:
     if decoder not in DECODERS:
         raise InputError(f"unknown decoder '{decoder}'; use {', '.join(DECODERS)}")
-    if decoder == "nvdec" and device.type != "cuda":
-        raise InputError(f"--decoder nvdec needs a CUDA device, not {device}; use --decoder auto")
+    if reason := missing_prerequisite(decoder, device):
+        raise InputError(f"--decoder {decoder} {reason}; use --decoder auto")
 
 
 class DecodeStage:
@@ -144,6 +147,7 @@ class DecodeStage:
         self._waiting: Channel[Request] = stages.channel(sys.maxsize)
         self._unfinished, self._ending = 0, False
         self._lock = threading.Lock()
+        self._watchdog = Watchdog(stages)
         cores = core_count()
         # A core takes several times as long over a span as NVDEC, or as the average.
         self._span_share = 1 / (4 * cores)
@@ -152,7 +156,7 @@ class DecodeStage:
         stages.on_exit(torch.set_num_threads, torch.get_num_threads())
         stages.start("index", self._index, 1 + cores // 4)
         stages.start("pyav", self._decode_on_cpu, cores)
-        if device.type == "cuda" and decoder != "pyav":
+        if device.type == "cuda" and decoder in ("auto", "nvdec"):
             stages.start("nvdec", self._decode_on_nvdec, _NVDEC_THREADS)
 
     def submit(self, requests: Sequence[Request], *, last: bool = False) -> None:
@@ -174,39 +178,47 @@ class DecodeStage:
                 except InputError as error:
                     self._finish(Failure(request, str(error)))
                 else:
-                    index = source.index
-                    pays = (
-                        index.frame_pixels >= _NVDEC_MIN_FRAME_PIXELS
-                        and len(index.edge_seconds) > _NVDEC_MIN_FRAMES
-                    )
-                    on_nvdec = index.suits_nvdec and (self._decoder == "nvdec" or pays)
-                    self._attempt(request, source, on_nvdec, tries=0)
+                    self._attempt(request, source, tries=0)
 
-    def _attempt(self, request: Request, source: Source, on_nvdec: bool, tries: int) -> None:
+    def _first_choice(self, index: FrameIndex) -> tuple[bool, str | None]:
+        """Whether NVDEC may take the video's spans, and which CPU decoder may."""
+        if self._decoder == "decord":
+            if index.decord_obstacle is None:
+                return False, "decord"
+            _log_handover(index, "decord", index.decord_obstacle)
+        if not index.suits_nvdec or self._watchdog.tripped:
+            return False, "pyav"
+        if self._decoder == "nvdec":
+            return True, None
+        pays = index.frame_pixels >= _NVDEC_MIN_FRAME_PIXELS and len(index.edge_seconds) > _NVDEC_MIN_FRAMES
+        return pays, "pyav"
+
+    def _attempt(self, request: Request, source: Source, tries: int) -> None:
         recipe = self._recipe
         planned = sample(recipe, source.index.edge_seconds)
         clips = request.variation.clips(planned, recipe) if request.variation else planned.clips
         share = 1 if recipe.subtract_mean_clip else self._span_share  # that mean needs a video in one piece
         spans = plan_spans(source.index, clips, share, len(self._waiting))
         attempt = Attempt(request, source, planned, clips, tries, spans_left=len(spans))
-        on_cpu = not (on_nvdec and self._decoder == "nvdec")
+        on_nvdec, cpu_decoder = (False, "pyav") if tries else self._first_choice(source.index)
         for rows, span in spans:
             if self._device.type == "cuda" and recipe.clip_frames > 1 and recipe.crops == 1:
                 # Every frame is wanted, and launching kernels is the cost.
                 span = replace(span, chunk_frames=128)
-            self._tasks.put(_Task(attempt, rows, span, on_nvdec, on_cpu), wait=not tries)
+            self._tasks.put(_Task(attempt, rows, span, on_nvdec, cpu_decoder), wait=not tries)
 
     def _decode_on_cpu(self) -> None:
         torch.set_num_threads(1)
         with DecoderProcess(self._stages, str(self._device)) as process:
             if self._device.type == "cuda":  # a GPU would be kept waiting; a CPU has the network to load
                 process.start()
-            for task in self._tasks.take(lambda task: task.on_cpu):
-                self._decode(task, "pyav", process.read(task.span))
+            for task in self._tasks.take(lambda task: task.cpu_decoder is not None):
+                assert task.cpu_decoder
+                self._decode(task, task.cpu_decoder, process.read(task.span, task.cpu_decoder))
 
     def _decode_on_nvdec(self) -> None:
         for task in self._tasks.take(lambda task: task.on_nvdec):
-            self._decode(task, "nvdec", read_on_nvdec(task.span, self._device))
+            self._decode(task, "nvdec", self._watchdog.watch(partial(read_on_nvdec, task.span, self._device)))
 
     def _decode(self, task: _Task, decoder: str, items: Iterator[Pictures[Tensor] | Tally]) -> None:
         attempt, index = task.attempt, task.attempt.source.index
@@ -214,9 +226,10 @@ class DecodeStage:
             return
         try:
             tally = self._hand_on(task, items)
-        except (InputError, NvdecError, PlanMismatchError) as error:
-            if decoder == "nvdec":
-                log.info("%s: NVDEC failed (%s); decoding on the CPU", index.path, error.__cause__ or error)
+        except (InputError, DeclinedError, PlanMismatchError) as error:
+            if decoder != "pyav":
+                if not attempt.dropped:
+                    _log_handover(index, decoder, error)
                 self._drop(attempt, index)
             elif isinstance(error, PlanMismatchError):
                 self._drop(attempt, replace(index, packets=None))
@@ -258,7 +271,7 @@ class DecodeStage:
         return tally
 
     def _drop(self, attempt: Attempt, sequel: FrameIndex | str) -> None:
-        """Try again on the CPU with another index, or fail with a reason."""
+        """Try again with PyAV on the CPU and another index, or fail with a reason."""
         with self._lock:
             if attempt.dropped:
                 return
@@ -269,7 +282,7 @@ class DecodeStage:
         elif attempt.tries == _MAX_RETRIES:
             self._finish(Failure(request, "it changes while being read; run again once it is complete"))
         else:
-            self._attempt(request, replace(attempt.source, index=sequel), False, attempt.tries + 1)
+            self._attempt(request, replace(attempt.source, index=sequel), attempt.tries + 1)
 
     def _finish(self, outcome: Decoded | Failure) -> None:
         self._outcomes.put(outcome)
@@ -278,6 +291,10 @@ class DecodeStage:
             if self._unfinished == 0 and self._ending:
                 self._tasks.close(discard=True)
                 self._crops.close()
+
+
+def _log_handover(index: FrameIndex, decoder: str, reason: object) -> None:
+    log.info("%s: not decoded by %s (%s); PyAV decodes it on the CPU", index.path, decoder, reason)
 
 
 def _source(request: Request, process: DecoderProcess) -> Source:

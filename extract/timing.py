@@ -37,7 +37,7 @@ def _frame_times(path: Path, process: DecoderProcess) -> np.ndarray | InputError
         index = process.index(path)
         if index.packets or path.is_dir():
             return index.edge_seconds
-        (tally,) = process.read(Span(index.path, np.empty(0, int)))
+        (tally,) = process.read(Span(index.path, np.empty(0, int), roster=index.roster))
         assert isinstance(tally, Tally)
         return tally.edge_seconds
     except InputError as error:

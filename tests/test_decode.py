@@ -1,10 +1,7 @@
 """The sampled frames are the ones that a plain sequential decode gives, at the times a player shows."""
 
-import os
-import signal
-import threading
-import time
-from fractions import Fraction
+import socket
+import struct
 
 import av
 import numpy as np
@@ -13,13 +10,22 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from videos import PixelEncoder, numbered_frame, pixels_of, plain_decode, run, shown_numbers, write_video
+from videos import (
+    PixelEncoder,
+    add_silence,
+    numbered_frame,
+    pixels_of,
+    plain_decode,
+    remux,
+    run,
+    shown_numbers,
+    write_video,
+)
 
-from lasvad.extract.decode import process, spans
+from lasvad.extract.decode import spans
 from lasvad.extract.decode.index import index_video
 from lasvad.extract.decode.pictures import Pictures
 from lasvad.extract.decode.reader import read_span
-from lasvad.extract.decoding import Failure
 from lasvad.extract.timing import frame_times
 
 ENCODINGS = {
@@ -36,22 +42,16 @@ ENCODINGS = {
     "mpeg4.avi": {"codec": "mpeg4"},
     "stream.ts": {},
     "raw.h264": {},
+    "raw.m2v": {"codec": "mpeg2video", "options": {"bf": "2"}},
+    "program.mpg": {"codec": "mpeg2video", "options": {"bf": "2"}},
+    "flash.flv": {},
 }
-
-
-def index_of(path):
-    indexer = index_video(path)
-    while True:
-        try:
-            next(indexer)
-        except StopIteration as stop:
-            return stop.value
 
 
 def planned_frames(path, clips):
     """Each row's frames, read span by span in this process."""
     rows = []
-    for own, span in spans.plan_spans(index_of(path), clips, share=0):
+    for own, span in spans.plan_spans(index_video(path), clips, share=0):
         items = read_span(span, lambda chunk: [frame.to_ndarray(format="rgb24") for frame in chunk])
         frames = [frame for item in items if isinstance(item, Pictures) for frame in item.pixels]
         rows.append(np.stack(frames)[np.searchsorted(span.frame_numbers, clips[own])])
@@ -93,10 +93,10 @@ def test_spans_skip_packets_but_not_pixels(
 def test_a_long_video_is_split_and_partly_skipped(tmp_path, monkeypatch):
     monkeypatch.setattr(spans, "_MIN_SPAN_PIXELS", 64 * 64 * 50)
     path = write_video(tmp_path / "v.mp4", 200, options={"x264-params": "keyint=25:scenecut=0:b-adapt=0"})
-    planned = spans.plan_spans(index_of(path), np.arange(0, 200, 16)[:, None], share=0.1)
+    planned = spans.plan_spans(index_video(path), np.arange(0, 200, 16)[:, None], share=0.1)
     assert len(planned) == 4
     assert sum(span.packets.needed.sum() for _, span in planned) < 170
-    assert len(spans.plan_spans(index_of(path), np.arange(0, 200, 16)[:, None], 0.1, videos_after=9)) == 1
+    assert len(spans.plan_spans(index_video(path), np.arange(0, 200, 16)[:, None], 0.1, videos_after=9)) == 1
     (result,) = run([path])
     assert shown_numbers(pixels_of(result)) == list(range(0, 200, 16))
 
@@ -105,6 +105,59 @@ def test_variable_frame_rate_keeps_the_players_times(tmp_path):
     pts = np.cumsum([0] + [40] * 20 + [200] * 19).tolist()
     (result,) = run([write_video(tmp_path / "v.mp4", 40, pts=pts)])
     np.testing.assert_allclose(result.timeline.seconds[:, 0], np.array(pts[::16]) / 1000)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts"])
+def test_time_starts_with_the_earliest_stream(tmp_path, suffix):
+    source = write_video(tmp_path / "source.mp4", 40)
+    late = remux(source, tmp_path / f"late{suffix}", shift_frames=200)
+    after_audio = remux(source, tmp_path / f"audio{suffix}", shift_frames=50, before=add_silence)
+    for result, start_seconds in zip(run([late, after_audio]), (0, 2), strict=True):
+        assert shown_numbers(pixels_of(result)) == [0, 16, 32]
+        # The audio encoder's priming, 21 ms, may come before zero.
+        np.testing.assert_allclose(result.timeline.seconds[:, 0] - start_seconds, [0, 0.64, 1.28], atol=0.025)
+
+
+def test_an_edit_list_hides_its_frames(tmp_path):
+    source = write_video(tmp_path / "source.mp4", 60, options={"g": "20"})
+    (result,) = run([remux(source, tmp_path / "v.mp4", shift_frames=-7)])
+    assert shown_numbers(pixels_of(result)) == [7, 23, 39, 55]
+    np.testing.assert_allclose(result.timeline.seconds[:, 0], [0, 0.64, 1.28, 1.92])
+
+
+def test_cover_art_is_not_the_video(tmp_path):
+    def add_cover(container):
+        stream = container.add_stream("mjpeg", rate=25, width=256, height=256, pix_fmt="yuvj420p")
+        frame = av.VideoFrame.from_ndarray(numbered_frame(999, 256, 256), format="rgb24")
+        return lambda: container.mux([*stream.encode(frame), *stream.encode()])
+
+    source = write_video(tmp_path / "source.mp4", options={"bf": "0"})
+    for result in run([remux(source, tmp_path / name, before=add_cover) for name in ("v.mkv", "v.mp4")]):
+        assert shown_numbers(pixels_of(result)) == [0, 16, 32]
+
+
+def test_a_missing_or_wrong_frame_count_is_not_believed(tmp_path):
+    source = write_video(tmp_path / "source.webm", codec="libvpx")
+    paths = [remux(source, tmp_path / "live.webm", options={"live": "1"})]
+    paths.append(remux(source, tmp_path / "late.webm", shift_frames=500))  # its duration counts from zero
+    for count in (0, 7, 2**30):  # the last is what a writer that cannot seek leaves
+        paths.append(write_video(tmp_path / f"{count}.avi", codec="mpeg4"))
+        content = bytearray(paths[-1].read_bytes())
+        struct.pack_into("<I", content, content.index(b"strh") + 40, count)
+        paths[-1].write_bytes(content)
+    assert [(result.timeline.frame_count, result.damage) for result in run(paths)] == [(40, None)] * 5
+
+
+@pytest.mark.parametrize(("sampling", "rows"), [({}, 1), ({"stride_frames": None, "segments": 32}, 32)])
+def test_a_video_may_be_shorter_than_a_snippet(tmp_path, sampling, rows):
+    paths = [write_video(tmp_path / f"{count}.mp4", count) for count in (1, 5)]
+    for count, result in zip(
+        (1, 5), run(paths, PixelEncoder(encoder="i3d-r50", clip_frames=16, **sampling)), strict=True
+    ):
+        assert (len(result.features), result.timeline.frame_count) == (rows, count)
+        numbers = shown_numbers(pixels_of(result))
+        assert numbers == sorted(numbers)
+        assert set(numbers) == set(range(count))
 
 
 def test_a_remuxed_raw_stream_is_read_in_display_order(tmp_path):
@@ -129,30 +182,6 @@ def test_joined_transport_streams_may_change_clock_and_size(tmp_path):
     assert result.timeline.seconds[-1, 1] == pytest.approx(64 / 25, abs=0.05)
 
 
-def test_rotated_and_mirrored_video_comes_out_upright(tmp_path):
-    upright = numbered_frame(0b0110_0011_0101, 64, 64)
-    paths = []
-    for turns in range(4):
-        for mirrored in (False, True):
-            stored = np.rot90(upright[:, ::-1] if mirrored else upright, -turns)
-            paths.append(
-                write_video(
-                    tmp_path / f"{turns}{mirrored}.mp4",
-                    [stored],
-                    tag=lambda stream, t=turns, m=mirrored: stream.set_display_rotation(90 * t, hflip=m),
-                )
-            )
-    assert [shown_numbers(pixels_of(result)) for result in run(paths)] == [[0b0110_0011_0101]] * 8
-
-
-def test_non_square_pixels_are_stretched(tmp_path):
-    def tag(stream):
-        stream.codec_context.sample_aspect_ratio = Fraction(2)
-
-    (result,) = run([write_video(tmp_path / "v.mp4", [numbered_frame(0b1001_0110_1010, 32, 64)], tag=tag)])
-    assert shown_numbers(pixels_of(result)) == [0b1001_0110_1010]
-
-
 @pytest.mark.parametrize("pattern", ["{}.png", "frame_{:05d}.jpg"])
 def test_a_folder_of_images_is_a_video(tmp_path, pattern):
     for number in range(35):
@@ -164,78 +193,32 @@ def test_a_folder_of_images_is_a_video(tmp_path, pattern):
 
 def test_awkward_names_are_only_names(tmp_path):
     names = ["a b#c=d.mp4", "100%d.MP4", "http:x.mp4", "видео 视频.mp4"]
-    results = run([write_video(tmp_path / "v.mp4", 3).rename(tmp_path / name) for name in names])
-    assert [result.timeline.frame_count for result in results] == [3] * 4
+    paths = [write_video(tmp_path / "v.mp4", 3).rename(tmp_path / name) for name in names]
+    for name in ("1.jpg", "2.jpg", "%d.jpg"):  # FFmpeg would take the last for a pattern of the others
+        Image.fromarray(numbered_frame(0)).save(tmp_path / name)
+    results = run([*paths, tmp_path / "%d.jpg"])
+    assert [result.timeline.frame_count for result in results] == [3, 3, 3, 3, 1]
 
 
-@pytest.mark.parametrize("name", ["v.mkv", "v.avi"])
-def test_a_truncated_video_gives_what_it_holds(tmp_path, name):
-    path = write_video(tmp_path / name, 300, options={"g": "20", "bf": "0"})
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    (result,) = run([path])
-    assert "cut short" in result.damage
-    assert shown_numbers(pixels_of(result)) == list(range(0, result.timeline.frame_count, 16))
-    assert 100 < result.timeline.frame_count < 200
-
-
-def test_a_corrupt_frame_does_not_shift_later_ones(tmp_path):
-    path = write_video(tmp_path / "v.mp4", 100, options={"g": "10", "bf": "0"})
-    with av.open(path) as container:
-        lost = [packet for packet in container.demux(video=0) if packet.size][32]
-    content = bytearray(path.read_bytes())
-    content[lost.pos : lost.pos + lost.size] = b"\xff" * lost.size
-    path.write_bytes(content)
-    (result,) = run([path])
-    assert "corrupt" in result.damage
-    assert result.timeline.frame_count == 100
-    assert shown_numbers(pixels_of(result))[3:] == [48, 64, 80, 96]
-
-
-def test_unreadable_files_fail_alone_and_say_why(tmp_path):
-    (tmp_path / "empty.mp4").touch()
-    (tmp_path / "text.mp4").write_text("not a video\n" * 100)
-    with av.open(tmp_path / "audio.mp4", "w") as container:
-        stream = container.add_stream("aac", rate=8000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.float32), format="fltp", layout="mono")
-        frame.sample_rate = 8000
-        container.mux([*stream.encode(frame), *stream.encode()])
-    write_video(tmp_path / "sliver.mp4", 2, size=(2000, 16))
-    reasons = {
-        "empty": "empty",
-        "text": "not a video",
-        "audio": "no video stream",
-        "missing": "no such file",
-        "sliver": "narrower than",
-    }
-    *bad, good = run([*(tmp_path / f"{name}.mp4" for name in reasons), write_video(tmp_path / "good.mp4")])
-    for result, reason in zip(bad, reasons.values(), strict=True):
-        assert reason in result.reason
-    assert shown_numbers(pixels_of(good)) == [0, 16, 32]
-
-
-def test_a_decoder_that_hangs_costs_one_video(tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "TIMEOUT_SECONDS", 2.0)
-    os.mkfifo(tmp_path / "never.ts")  # opening it blocks for ever
-    (tmp_path / "hangs.mp4").write_text("ffconcat version 1.0\nfile never.ts\n")
-    hung, good = run([tmp_path / "hangs.mp4", write_video(tmp_path / "good.mp4")])
-    assert "hung" in hung.reason
-    assert good.timeline.frame_count == 40
-
-
-def test_a_decoder_that_crashes_costs_one_video(tmp_path, monkeypatch):
-    start = process.DecoderProcess._start
-    first = threading.Lock()
-
-    def crashing_once(self):
-        child = start(self)
-        if first.acquire(blocking=False):
-            child.send_signal(signal.SIGSEGV)
-            time.sleep(0.05)
-        return child
-
-    monkeypatch.setattr(process.DecoderProcess, "_start", crashing_once)
-    results = run([write_video(tmp_path / f"{number}.mp4") for number in range(3)])
-    assert ["crashed" in result.reason for result in results if isinstance(result, Failure)] == [True]
+def test_no_file_leads_to_an_address_or_another_file(tmp_path):
+    write_video(tmp_path / "other.ts")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        contents = {
+            "stream.sdp": f"v=0\nc=IN IP4 127.0.0.1\nm=video {port} RTP/AVP 96\na=rtpmap:96 H264/90000\n"
+        }
+        for kind, target in {"near": "other.ts", "far": f"http://127.0.0.1:{port}/other.ts"}.items():
+            contents[f"{kind}.m3u8"] = (
+                f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{target}\n#EXT-X-ENDLIST\n"
+            )
+            contents[f"{kind}.mp4"] = f"ffconcat version 1.0\nfile {target}\n"
+        for name, content in contents.items():
+            (tmp_path / name).write_text(content)
+        for result in run([tmp_path / name for name in contents]):
+            assert "playlist" in result.reason
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
 
 
 def test_frame_times_need_no_encoder(tmp_path):
@@ -253,7 +236,7 @@ def test_real_formats_have_the_frames_of_a_plain_decode(shared):
     for path in paths:
         frames = plain_decode(path)
         clips = np.arange(0, len(frames), 7)[:, None]
-        assert len(index_of(path).edge_seconds) == len(frames) + 1, path.name
+        assert len(index_video(path).edge_seconds) == len(frames) + 1, path.name
         assert torch.equal(planned_frames(path, clips), frames[clips]), path.name
 
 

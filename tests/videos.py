@@ -42,20 +42,21 @@ def write_video(
     options=None,
     tag=None,
 ):
-    """`frames` is a count or RGB arrays. `pts` is in milliseconds. `tag(stream)` may label the stream."""
+    """`frames` is a count, RGB arrays or frames. `pts` is in milliseconds. `tag(stream)` labels it."""
     if isinstance(frames, int):
         frames = [numbered_frame(number, *size) for number in range(frames)]
+    if not isinstance(frames[0], av.VideoFrame):
+        frames = [av.VideoFrame.from_ndarray(np.ascontiguousarray(each), format="rgb24") for each in frames]
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{path}", "w") as container:
         options = ({"x265-params": "log-level=none"} if codec == "libx265" else {}) | (options or {})
         stream = container.add_stream(codec, rate=fps, options=options)
-        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].height, frames[0].width
         stream.codec_context.pix_fmt = pix_fmt
         time_base = stream.codec_context.time_base = Fraction(1, fps if pts is None else 1000)
         if tag:
             tag(stream)
-        for number, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+        for number, frame in enumerate(frames):
             frame.pts, frame.time_base = number if pts is None else pts[number], time_base
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -97,3 +98,42 @@ def run(paths, encoder=None, decoder="auto"):
 def pixels_of(result, size=64):
     """The first crop of each snippet, (snippets, 3, size, size)."""
     return torch.from_numpy(result.features[:, 0]).reshape(-1, 3, size, size).byte()
+
+
+def remux(source, target, *, shift_frames=0, before=None, options=None):
+    """Copies the video packets, `shift_frames` later. `before(container)` may add streams ahead of theirs.
+
+    It returns a function that writes their content.
+    """
+    with av.open(source) as reader, av.open(target, "w", options=options or {}) as writer:
+        fill = before(writer) if before else lambda: None
+        stream = writer.add_stream_from_template(reader.streams.video[0])
+        fill()
+        for packet in (packet for packet in reader.demux(video=0) if packet.size):
+            shift = round(shift_frames / 25 / packet.time_base)
+            packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+            writer.mux(packet)
+    return target
+
+
+def add_silence(container):
+    """A second of it; for `remux`."""
+    stream = container.add_stream("aac", rate=48000, layout="mono")
+    frame = av.AudioFrame.from_ndarray(np.zeros((1, 48000), np.float32), format="fltp", layout="mono")
+    frame.sample_rate, frame.pts = 48000, 0
+    return lambda: container.mux([*stream.encode(frame), *stream.encode()])
+
+
+def tagged(**tags):
+    """For `write_video`: sets attributes of the codec, such as `colorspace`."""
+
+    def tag(stream):
+        for name, value in tags.items():
+            setattr(stream.codec_context, name, value)
+
+    return tag
+
+
+def turned(turns, mirrored=False):
+    """For `write_video`: tells players to turn the frames."""
+    return lambda stream: stream.set_display_rotation(90 * turns, hflip=mirrored)

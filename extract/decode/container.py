@@ -1,5 +1,6 @@
 """Opening a video file, and the facts about its stream that decoding needs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,28 +20,48 @@ MAX_ASPECT_RATIO = 32
 
 # Before version 19, PyAV refuses a video whose title is not UTF-8.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-_TEXT_CODECS = ("ansi", "bintext", "idf", "xbin")  # FFmpeg plays a text file as a video of its letters
+# Formats that hold their own video. Playlists, concat lists and SDP files name other files and addresses,
+# and FFmpeg would play a text file as a video of its letters.
+_DEMUXERS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,live_flv,asf,mxf,gxf,ogg,rm,nut,wtv,dv,ivf,obu,yuv4mpegpipe,"
+    "h261,h263,h264,hevc,vvc,m4v,mpegvideo,vc1,dirac,dnxhd,mjpeg,mpjpeg,dhav,hxvs,ifv,mxg,nc,cine,"
+    "gif,apng,image2,jpeg_pipe,png_pipe,bmp_pipe,tiff_pipe,webp_pipe"
+)
+# With these, neither a colon nor `%d` in a name means anything.
+_ONE_FILE_ONLY = {"protocol_whitelist": "file", "format_whitelist": _DEMUXERS, "pattern_type": "none"}
 _MAX_REORDER_FRAMES = 16
+_UNKNOWN_AVI_FRAMES = 2**30  # in the header of one that was written to a pipe
 _CLOCK_JUMP_SECONDS = 10.0  # as in FFmpeg's own player
 
 
 @contextmanager
-def open_video(path: Path, hwaccel: HWAccel | None = None) -> Iterator[tuple[InputContainer, VideoStream]]:
-    # Only the `file` protocol: neither a name with a colon nor a playlist can lead to the network.
-    options = {"protocol_whitelist": "file"}
-    with av.open(f"file:{path}", container_options=options, hwaccel=hwaccel, **_LENIENT_TAGS) as container:
+def open_video(
+    path: Path, hwaccel: HWAccel | None = None, by_index: bool = False
+) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """`by_index` reads an AVI file's packets from where its index says, even if they are garbage."""
+    # Opening decodes a frame, which would take gigabytes at the sizes that are refused below.
+    options = (
+        _ONE_FILE_ONLY | {"max_pixels": str(2 * MAX_PIXELS)} | ({"fflags": "+sortdts"} if by_index else {})
+    )
+    with av.open(f"file:{path}", options=options, hwaccel=hwaccel, **_LENIENT_TAGS) as container:
         streams = [
             stream
             for stream in container.streams.video
             if stream.codec_context is not None
-            and stream.codec_context.name not in _TEXT_CODECS
             and not stream.disposition & av.stream.Disposition.attached_pic
         ]
         if not streams:
             raise InputError("holds no video stream that can be decoded; remove it or convert it to H.264")
-        stream = max(streams, key=lambda s: s.codec_context.width * s.codec_context.height)
+        stream = max(streams, key=_prominence)
+        require_supported_size(stream.codec_context.width, stream.codec_context.height)
         stream.codec_context.thread_count = 1  # videos, and parts of one, are decoded side by side instead
         yield container, stream
+
+
+def _prominence(stream: VideoStream) -> tuple[bool, int]:
+    """Cover art is not always marked as such, and may be larger than the video."""
+    codec = stream.codec_context
+    return codec.name not in ("mjpeg", "png") and stream.frames != 1, codec.width * codec.height
 
 
 def require_supported_size(width: int, height: int) -> None:
@@ -48,6 +69,12 @@ def require_supported_size(width: int, height: int) -> None:
         raise InputError(f"frames of {width}x{height} exceed the limit of 8192x8192 pixels; scale it down")
     if max(width, height) > MAX_ASPECT_RATIO * min(width, height):
         raise InputError(f"frames of {width}x{height} are narrower than 1:{MAX_ASPECT_RATIO}; crop or pad it")
+
+
+def longest_gap_seconds(container: InputContainer) -> float:
+    """A longer one between two frames is a jump of the clock, which a player does not wait for."""
+    clock_may_jump = container.format.flags & av.format.Flags.ts_discont.value  # type: ignore[operator]
+    return _CLOCK_JUMP_SECONDS if clock_may_jump else np.inf
 
 
 def frame_edge_seconds(container: InputContainer, stream: VideoStream, pts: np.ndarray) -> np.ndarray:
@@ -58,14 +85,39 @@ def frame_edge_seconds(container: InputContainer, stream: VideoStream, pts: np.n
     nominal_step = 1 / float(stream.guessed_rate or stream.average_rate or DEFAULT_FPS)
     seconds = pts * float(stream.time_base or 0)
     # AVI stamps frames in coding order, so they come out of the decoder slightly shuffled.
-    if np.all(np.diff(seconds) > -_MAX_REORDER_FRAMES * nominal_step):
+    if container.format.name == "avi" or np.all(np.diff(seconds) > -_MAX_REORDER_FRAMES * nominal_step):
         seconds = np.sort(seconds)
     steps = np.diff(seconds)
-    clock_may_jump = container.format.flags & av.format.Flags.ts_discont.value  # type: ignore[operator]
-    plausible = (steps > 0) & (steps < (_CLOCK_JUMP_SECONDS if clock_may_jump else np.inf))
+    plausible = (steps > 0) & (steps < longest_gap_seconds(container))
     steps = np.where(plausible, steps, nominal_step)
     start = np.fmax(seconds[0] - (container.start_time or 0) / av.time_base, 0)
-    if container.format.name == "avi":  # it has no start time; FFmpeg's guess includes the decoder's delay
+    # AVI and raw streams have no start time; their first timestamp is the decoder's delay.
+    if container.format.name == "avi" or container.start_time is None:
         start = 0
     last_step = np.median(steps[-_MAX_REORDER_FRAMES:]) if len(steps) else nominal_step
     return np.cumsum(np.concatenate([[start], steps, [last_step]])).round(6)
+
+
+def ends_early(container: InputContainer, stream: VideoStream, packet_count: int, end_seconds: float) -> bool:
+    """Whether the file promises more than it holds, as one that was cut short does.
+
+    `end_seconds` is on the file's own clock, which may not start at zero.
+    """
+    if container.format.name.startswith("mov"):
+        return packet_count < len(stream.index_entries)
+    promised_seconds = 0.0
+    if container.format.name == "avi" and stream.frames < _UNKNOWN_AVI_FRAMES:
+        promised_seconds = float(stream.frames * (stream.time_base or 0))
+    elif tagged := re.fullmatch(r"(\d+):(\d+):(\d+)(\.\d+)?", stream.metadata.get("DURATION", "")):
+        promised_seconds = 3600 * int(tagged[1]) + 60 * int(tagged[2]) + int(tagged[3])
+    elif container.format.name.startswith(("matroska", "flv")) and len(container.streams) == 1:
+        promised_seconds = (container.duration or 0) / av.time_base
+    return end_seconds < 0.95 * promised_seconds - 2
+
+
+def has_unread_fragments(path: Path, container: InputContainer, stream: VideoStream) -> bool:
+    """Once all packets are read: whether a fragmented MP4 goes on, as it does after a destroyed header."""
+    if not container.format.name.startswith("mov") or stream.frames >= len(stream.index_entries):
+        return False
+    last_entries = [each.index_entries[-1] for each in container.streams if len(each.index_entries)]
+    return max(entry.pos + entry.size for entry in last_entries) < 0.9 * path.stat().st_size - 4096

@@ -1,11 +1,12 @@
-"""Reading a video's packets, without decoding, to learn what frames it has and what each depends on."""
+"""Learning from a video's packets what frames it has and what each depends on."""
 
-import re
-from collections.abc import Generator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import av
+import av.logging
 import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
@@ -13,12 +14,15 @@ from av.video.stream import VideoStream
 from ...data.errors import InputError
 from ...data.timeline import DEFAULT_FPS
 from ...data.video import numbered_images
-from .container import frame_edge_seconds, open_video, require_supported_size
+from .container import ends_early, frame_edge_seconds, has_unread_fragments, longest_gap_seconds, open_video
+from .survey import Survey, survey_packets
+from .tonemap import needs_mapping
+from .units import UnitSyntax
 
 NO_SUCH_FILE = "no such file; correct the path, which in a manifest is relative to the manifest"
 NO_FRAMES = "no frame of it can be decoded; replace or remove it"
 _NVDEC_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg2video", "mpeg4", "vc1")
-_HEARTBEAT_PACKETS = 5000
+_MAX_DISPLACEMENT_FRAMES = 64  # between coding and display order; more is a clock that jumped back
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +34,22 @@ class PacketTable:
     group_edges: np.ndarray
     """The first packet of each group that depends on no other, then the number of packets."""
     one_layer: bool
-    """In a layered HEVC stream, a picture marked as unreferenced may still serve a higher layer."""
 
     def group_of(self, frame_numbers: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.group_edges, self.packet_of_frame[frame_numbers], side="right") - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """What a decode of every frame should find, so that a lost frame can keep its place."""
+
+    pts: np.ndarray | None = None
+    """(frames,) sorted, if the timestamps can be trusted to list the frames. It is used only after damage."""
+    suspect: bool = False
+    """The packets already show that frames may be lost."""
+    damage: str | None = None
+    by_index: bool = False
+    """An AVI file has no timestamps, so only its index can place what follows a loss."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,20 +60,12 @@ class FrameIndex:
     frame_pixels: int = 0
     suits_nvdec: bool = False
     packets: PacketTable | None = None
+    roster: Roster = field(default_factory=Roster)
+    decord_obstacle: str | None = "it is not H.264 or HEVC in MP4, MOV or MKV"
 
 
-@dataclass
-class _Survey:
-    pts: list[int | None] = field(default_factory=list)
-    hidden: list[int] = field(default_factory=list)
-    """Packets that an edit list keeps from being shown."""
-    restarts: list[int] = field(default_factory=list)
-    """Packets at which a fresh decoder gives the same frames as one that has seen everything before."""
-    regular: bool = True
-
-
-def index_video(path: Path) -> Generator[None, None, FrameIndex]:
-    """Yields now and then, as a sign of life, and returns the index."""
+def index_video(path: Path, pulse: Callable[[], None] = lambda: None) -> FrameIndex:
+    """Calls `pulse` for each packet, as a sign of life."""
     if path.is_dir():
         if not (images := numbered_images(path)):
             raise InputError("the folder holds no numbered images; list a video or a folder of frames")
@@ -66,112 +74,124 @@ def index_video(path: Path) -> Generator[None, None, FrameIndex]:
         raise InputError(NO_SUCH_FILE)
     if path.stat().st_size == 0:
         raise InputError("the file is empty; replace or remove it")
-    with open_video(path) as (container, stream):
+    with _demuxer_log() as log, open_video(path) as (container, stream):
         codec = stream.codec_context
-        require_supported_size(codec.width, codec.height)
-        survey = yield from _survey(container, stream)
+        syntax = UnitSyntax.of(codec) if container.format.name.startswith(("mov", "matroska")) else None
+        survey = survey_packets(container, stream, syntax, pulse)
         if len(survey.pts) == len(survey.hidden):
             raise InputError(NO_FRAMES)
-        table = _table(survey, stream) if _one_frame_per_packet(survey, container, stream) else None
-        shown_pts = (
+        # These demuxers pass over what they cannot parse, and say so only in their log.
+        unparsed = has_unread_fragments(path, container, stream) or any(
+            level <= av.logging.ERROR and source.startswith(("matroska", "flv")) for level, source, _ in log
+        )
+        # A parser that cuts a transport stream into frames can lose the mark on a corrupt packet.
+        survey.interrupted |= any(message.startswith("Packet corrupt") for *_, message in log)
+        roster = _roster(survey, unparsed, container, stream)
+        table = _table(survey, syntax) if syntax and _can_skip(survey, roster, container, stream) else None
+        pts = (
             table.pts[table.packet_of_frame]
             if table
             else np.delete(np.array(survey.pts, float), survey.hidden)
         )
-        # Only for these do the GPU's and the CPU's colour conversions give the same pixels.
-        plain = codec.pix_fmt in ("yuv420p", "yuvj420p") and codec.width % 2 == codec.height % 2 == 0
+        # Only for these do swscale, decord and the GPU's colour conversion give the same pixels.
+        plain = (
+            codec.pix_fmt in ("yuv420p", "yuvj420p")
+            and codec.width % 2 == codec.height % 2 == 0
+            and not (_interlaced(stream) or needs_mapping(codec.color_trc, codec.color_primaries))
+        )
+        decord_obstacles = {
+            FrameIndex.decord_obstacle: not syntax,
+            "it is not progressive 8-bit 4:2:0 SDR video of even size": not plain,
+            "its packets are damaged or irregular": not table,
+            "an edit list hides some of its frames": survey.hidden,
+            "decord seeks wrongly in open groups of pictures": survey.has_open_groups,
+            "its size or colours may change mid-stream": survey.setup_repeats,
+            "decord would read another of its streams": container.streams.best("video") is not stream,
+        }
         return FrameIndex(
             path,
-            frame_edge_seconds(container, stream, shown_pts),
+            frame_edge_seconds(container, stream, pts),
             frame_pixels=codec.width * codec.height,
-            suits_nvdec=plain and codec.name in _NVDEC_CODECS,
+            suits_nvdec=plain and codec.name in _NVDEC_CODECS and not roster.suspect,
             packets=table,
+            roster=roster,
+            decord_obstacle=next((reason for reason, holds in decord_obstacles.items() if holds), None),
         )
 
 
-def _table(survey: _Survey, stream: VideoStream) -> PacketTable:
+@contextmanager
+def _demuxer_log() -> Iterator[list[tuple[int, str, str]]]:
+    av.logging.set_skip_repeated(False)
+    av.logging.set_level(av.logging.WARNING)
+    try:
+        with av.logging.Capture() as log:
+            yield log
+    finally:
+        av.logging.set_level(None)
+
+
+def _interlaced(stream: VideoStream) -> bool:
+    return stream.codec_context.field_order > 1
+
+
+def _roster(survey: Survey, unparsed: bool, container: InputContainer, stream: VideoStream) -> Roster:
+    by_index = container.format.name == "avi" and len(survey.pts) < len(stream.index_entries)
+    damage = "parts of the file cannot be parsed" if unparsed or by_index else None
+    # Where all look malformed, the muxer has merely kept a raw stream's start codes.
+    if 0 < survey.malformed_count < len(survey.pts):
+        damage = f"malformed packets: {survey.malformed_count}"
+    pts = None if by_index else _shown_pts(survey, stream)
+    # MP4 lists its packets apart from their data, so a gap between them is no loss.
+    if pts is not None and not container.format.name.startswith("mov"):
+        pts = _with_gaps_filled(pts, longest_gap_seconds(container) / float(stream.time_base or 1))
+    return Roster(pts, bool(damage or survey.interrupted), damage, by_index)
+
+
+def _shown_pts(survey: Survey, stream: VideoStream) -> np.ndarray | None:
+    """The sorted timestamps, if they are sure to list the frames that a full decode gives."""
+    if None in survey.pts or not survey.starts_on_keyframe:
+        return None
+    pts = np.array(survey.pts, np.int64)
+    shown = np.sort(np.delete(pts, survey.hidden))
+    if _interlaced(stream) and len(shown) > 1:  # each field may have a packet of its own
+        frames_per_tick = float((stream.time_base or 0) * (stream.codec_context.framerate or 0))
+        if np.median(np.diff(shown)) * frames_per_tick < 0.75:
+            return None
+    # A remuxed raw stream is stamped in coding order although its frames are shown in another.
+    stamped_in_coding_order = stream.codec_context.has_b_frames and np.all(np.diff(pts) > 0)
+    one_clock = np.abs(np.argsort(pts) - np.arange(len(pts))).max() <= _MAX_DISPLACEMENT_FRAMES
+    distinct = len(np.unique(pts)) == len(pts)
+    return shown if shown[0] >= pts[0] and one_clock and distinct and not stamped_in_coding_order else None
+
+
+def _with_gaps_filled(pts: np.ndarray, longest_gap: float) -> np.ndarray:
+    """At a constant frame rate, a gap's length tells how many packets were lost in it."""
+    steps = np.diff(pts)
+    if not len(steps):
+        return pts
+    usual = np.abs(steps / np.median(steps) - 1) < 0.25
+    if usual.mean() < 0.9:
+        return pts
+    lengths_frames = np.where(steps < longest_gap, np.maximum(np.rint(steps / steps[usual].mean()), 1), 1)
+    numbers = np.append(0, np.cumsum(lengths_frames))
+    if numbers[-1] > 2 * len(pts):  # a garbled timestamp rather than a loss
+        return pts
+    return np.interp(np.arange(numbers[-1] + 1), numbers, pts).round().astype(np.int64)
+
+
+def _can_skip(survey: Survey, roster: Roster, container: InputContainer, stream: VideoStream) -> bool:
+    if roster.pts is None or roster.suspect or survey.malformed_count or survey.setup_is_swapped:
+        return False
+    if _interlaced(stream):  # it may change between packets of one field and of two
+        return False
+    end_seconds = float(int(roster.pts[-1]) * (stream.time_base or 0))
+    return not ends_early(container, stream, len(survey.pts), end_seconds)
+
+
+def _table(survey: Survey, syntax: UnitSyntax) -> PacketTable:
     pts = np.array(survey.pts, np.int64)
     shown = np.delete(np.arange(len(pts)), survey.hidden)
     latest_before = np.maximum.accumulate(pts)
     earliest_after = np.minimum.accumulate(pts[::-1])[::-1]
     group_edges = [0, *(at for at in survey.restarts if latest_before[at - 1] < earliest_after[at]), len(pts)]
-    codec = stream.codec_context
-    one_layer = codec.name == "h264" or bytes(codec.extradata or b"")[21] >> 3 & 7 == 1
-    return PacketTable(pts, shown[np.argsort(pts[shown])], np.array(group_edges), one_layer)
-
-
-def _survey(container: InputContainer, stream: VideoStream) -> Generator[None, None, _Survey]:
-    codec = stream.codec_context
-    setup = codec.extradata or b""
-    indexed = container.format.name.startswith(("mov", "matroska"))
-    length_prefixed = setup[:1] == b"\x01" and len(setup) > (21 if codec.name == "hevc" else 4)
-    survey = _Survey(regular=indexed and length_prefixed and codec.name in ("h264", "hevc"))
-    setup_was_replaced = False
-    try:
-        for packet in container.demux(stream):
-            if not packet.size:
-                continue
-            number = len(survey.pts)
-            survey.pts.append(packet.pts)
-            if packet.is_discard:
-                survey.hidden.append(number)
-            if packet.is_corrupt or (number == 0 and not packet.is_keyframe):
-                survey.regular = False
-            if survey.regular and packet.is_keyframe:
-                is_idr, brings_setup = _inspect_keyframe(bytes(packet), codec.name, setup)
-                if is_idr and number and not packet.is_discard and (brings_setup or not setup_was_replaced):
-                    survey.restarts.append(number)
-                setup_was_replaced |= brings_setup
-                survey.regular = not packet.has_sidedata("new_extradata")
-            if number % _HEARTBEAT_PACKETS == 0:
-                yield
-    except av.InvalidDataError:
-        survey.regular = False
-    return survey
-
-
-def _inspect_keyframe(data: bytes, codec_name: str, setup: bytes) -> tuple[bool, bool]:
-    """Whether the packet is an IDR picture, and whether it brings its own sequence parameters.
-
-    Other keyframes open a group that may still refer to the one before.
-    """
-    length_bytes = (setup[4 if codec_name == "h264" else 21] & 3) + 1
-    headers, position = [], 0
-    while position + length_bytes < len(data):
-        headers.append(data[position + length_bytes])
-        position += length_bytes + int.from_bytes(data[position : position + length_bytes])
-    if codec_name == "h264":
-        kinds = {header & 31 for header in headers}
-        return 5 in kinds, 7 in kinds
-    kinds = {header >> 1 & 63 for header in headers}
-    return bool(kinds & {19, 20}), 33 in kinds
-
-
-def _one_frame_per_packet(survey: _Survey, container: InputContainer, stream: VideoStream) -> bool:
-    """Whether sorting the packets by timestamp is sure to list the frames that a full decode gives."""
-    if not survey.regular or None in survey.pts:
-        return False
-    pts = np.array(survey.pts)
-    codec = stream.codec_context
-    interlaced = codec.field_order > 1  # each field may have a packet of its own
-    # A remuxed raw stream is stamped in coding order although its frames are shown in another.
-    stamped_in_coding_order = codec.has_b_frames and np.all(np.diff(pts) > 0)
-    starts_cleanly = np.delete(pts, survey.hidden).min() >= pts[0]
-    distinct = len(np.unique(pts)) == len(pts)
-    end_seconds = float(int(pts.max()) * (stream.time_base or 0))
-    whole = not ends_early(container, stream, len(pts), end_seconds)
-    return bool(starts_cleanly and distinct and whole and not interlaced and not stamped_in_coding_order)
-
-
-def ends_early(container: InputContainer, stream: VideoStream, packet_count: int, end_seconds: float) -> bool:
-    """Whether the file promises more than it holds, as one that was cut short does."""
-    if container.format.name.startswith("mov"):
-        return packet_count < len(stream.index_entries)
-    promised_seconds = 0.0
-    if container.format.name == "avi":
-        promised_seconds = float(stream.frames * (stream.time_base or 0))
-    elif tagged := re.fullmatch(r"(\d+):(\d+):(\d+)(\.\d+)?", stream.metadata.get("DURATION", "")):
-        promised_seconds = 3600 * int(tagged[1]) + 60 * int(tagged[2]) + int(tagged[3])
-    elif container.format.name.startswith("matroska") and len(container.streams) == 1:
-        promised_seconds = (container.duration or 0) / av.time_base
-    return end_seconds < 0.95 * promised_seconds - 2
+    return PacketTable(pts, shown[np.argsort(pts[shown])], np.array(group_edges), syntax.one_layer)

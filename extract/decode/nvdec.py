@@ -1,6 +1,6 @@
 """Decoding on NVIDIA's video engines, straight into CUDA tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 
 import av
 import torch
@@ -8,18 +8,17 @@ from av.codec.hwaccel import HWAccel
 from torch import Tensor
 
 from ..colour import nv12_to_rgb
-from .pictures import Pictures, Tally
+from .display import is_plain
+from .pictures import DeclinedError, Pictures, Tally
 from .reader import read_span
 from .spans import Span
 
 _FULL_RANGE = 2
 
 
-class NvdecError(Exception):
-    """NVDEC cannot decode this video here; the CPU may."""
-
-
-def read_on_nvdec(span: Span, device: torch.device) -> Iterator[Pictures[Tensor] | Tally]:
+def read_on_nvdec(
+    span: Span, device: torch.device, pulse: Callable[[], None]
+) -> Generator[Pictures[Tensor] | Tally, None, None]:
     """Pixels are uint8 RGB (frames, 3, height, width) on `device`.
 
     Call this on the default stream: FFmpeg fills its frames there, asynchronously.
@@ -36,15 +35,17 @@ def read_on_nvdec(span: Span, device: torch.device) -> Iterator[Pictures[Tensor]
         options={"primary_ctx": "0", "current_ctx": "1"},
     )
     try:
-        yield from read_span(span, _to_rgb, hwaccel)
+        yield from read_span(span, _to_rgb, hwaccel, pulse)
     except (av.FFmpegError, RuntimeError, OSError) as error:
-        raise NvdecError(getattr(error, "strerror", None) or str(error)) from error
+        raise DeclinedError(getattr(error, "strerror", None) or str(error)) from error
 
 
 def _to_rgb(frames: list[av.VideoFrame]) -> Tensor:
     first = frames[0]
     if first.format.name != "cuda" or first.sw_format is None or first.sw_format.name != "nv12":
-        raise NvdecError(f"it gave {(first.sw_format or first.format).name} frames")
+        raise DeclinedError(f"it gave {(first.sw_format or first.format).name} frames")
+    if not all(map(is_plain, frames)):
+        raise DeclinedError("some frames are interlaced or HDR")
     # `from_dlpack(plane)` would pass a stream, which CUDA planes reject.
     luma, chroma = (
         torch.stack([torch.from_dlpack(frame.planes[plane].__dlpack__()) for frame in frames])

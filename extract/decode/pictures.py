@@ -8,6 +8,10 @@ import numpy as np
 Pixels = TypeVar("Pixels")
 
 
+class DeclinedError(Exception):
+    """NVDEC or decord cannot give this video's frames here; PyAV on the CPU may."""
+
+
 @dataclass(frozen=True)
 class Geometry:
     """Stretch the width by `pixel_aspect`, then transpose, then flip."""

@@ -45,11 +45,12 @@ class DecoderProcess:
         self._process = self._process or self._start()
 
     def index(self, path: Path) -> FrameIndex:
-        return list(self._ask(path.absolute()))[-1]
+        (index,) = self._ask(path.absolute())
+        return index
 
-    def read(self, span: Span) -> Iterator[Pictures["Tensor"] | Tally]:
-        """Pixels are uint8 RGB (frames, 3, height, width) on the device."""
-        return self._ask(span)
+    def read(self, span: Span, decoder: str = "pyav") -> Iterator[Pictures["Tensor"] | Tally]:
+        """Pixels are uint8 RGB (frames, 3, height, width) on the device. `decoder` may be `decord`."""
+        return self._ask((span, decoder))
 
     def _ask(self, request: object) -> Iterator[Any]:
         self.start()

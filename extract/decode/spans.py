@@ -1,12 +1,12 @@
 """Cutting a video's work into spans for decoders to do side by side, each with only the packets it needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from .index import FrameIndex, PacketTable
+from .index import FrameIndex, PacketTable, Roster
 
 _MIN_SPAN_PIXELS = 400e6  # about a second of one core's decoding
 
@@ -32,6 +32,7 @@ class Span:
     packets: Packets | None = None
     chunk_frames: int = 32
     """The most frames handed on at once: more spread the cost of a message, fewer take less memory."""
+    roster: Roster = field(default_factory=Roster)
 
 
 def plan_spans(
@@ -45,7 +46,7 @@ def plan_spans(
     """
     table = index.packets
     if table is None:
-        return [(slice(0, len(clips)), Span(index.path, np.unique(clips[clips >= 0])))]
+        return [(slice(0, len(clips)), Span(index.path, np.unique(clips[clips >= 0]), roster=index.roster))]
     row_edges = [0]
     if clips.min() >= 0:
         first_packets = table.group_edges[table.group_of(clips[:, 0])]

@@ -8,8 +8,10 @@ import faulthandler
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,31 +20,37 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from ...data.errors import InputError
+from .decord_reader import read_with_decord
+from .display import to_rgb
 from .index import index_video
-from .pictures import Pictures
+from .pictures import DeclinedError, Pictures
 from .reader import PlanMismatchError, read_span
 from .spans import Span
 
 
-def _answer(request: Span | Path) -> Iterator[object]:
-    reformatter = VideoReformatter()
+def _replies(request: tuple[Span, str] | Path, pulse: Callable[[], None]) -> Iterable[object]:
+    if isinstance(request, Path):
+        return [index_video(request, pulse)]
+    span, decoder = request
+    if span.path.is_dir():
+        from .images import read_images  # Pillow would add to every decoder's start-up
 
-    def to_rgb(frames: list[av.VideoFrame]) -> np.ndarray:
-        return np.stack([reformatter.reformat(f, format="rgb24", threads=1).to_ndarray() for f in frames])
+        return read_images(span)
+    if decoder == "decord":
+        return read_with_decord(span)
+    return read_span(span, partial(to_rgb, reformatter=VideoReformatter()), pulse=pulse)
 
+
+def _answer(request: tuple[Span, str] | Path, pulse: Callable[[], None]) -> Iterator[object]:
     try:
-        if not isinstance(request, Span):
-            yield (yield from index_video(request))
-        elif request.path.is_dir():
-            from .images import read_images  # Pillow would add to every decoder's start-up
-
-            yield from read_images(request)
-        else:
-            yield from read_span(request, to_rgb)
-    except (InputError, PlanMismatchError) as error:
+        yield from _replies(request, pulse)
+    except (InputError, DeclinedError, PlanMismatchError) as error:
         yield error
     except av.FFmpegError as error:
-        yield InputError(f"not a video that can be decoded ({error.strerror}); replace or remove it")
+        yield InputError(
+            f"not a video that can be decoded ({error.strerror}), such as a playlist or an MP4 that was "
+            "cut off before its index; replace or remove it"
+        )
     except Exception as error:  # whatever one odd file provokes must not stop the others
         yield InputError(f"cannot be decoded ({type(error).__name__}: {error}); replace or remove it")
     else:
@@ -55,6 +63,17 @@ def serve(timeout_seconds: float) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not corrupt the replies
 
+    armed_at = 0.0
+
+    def arm() -> None:
+        nonlocal armed_at
+        armed_at = time.monotonic()
+        faulthandler.dump_traceback_later(timeout_seconds, exit=True)
+
+    def pulse() -> None:
+        if time.monotonic() - armed_at > timeout_seconds / 100:  # arming starts a thread
+            arm()
+
     def send(message: Any) -> None:
         faulthandler.cancel_dump_traceback_later()  # waiting for the reader is no hang
         if isinstance(message, Pictures):
@@ -66,10 +85,10 @@ def serve(timeout_seconds: float) -> None:
         replies.flush()
 
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        faulthandler.dump_traceback_later(timeout_seconds, exit=True)
-        for message in _answer(pickle.load(sys.stdin.buffer)):
+        arm()
+        for message in _answer(pickle.load(sys.stdin.buffer), pulse):
             send(message)
-            faulthandler.dump_traceback_later(timeout_seconds, exit=True)
+            arm()
         faulthandler.cancel_dump_traceback_later()
 
 
