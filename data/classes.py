@@ -40,7 +40,8 @@ def shipped_classes() -> list[str]:
 
 def read_descriptions(path: Path) -> Descriptions:
     """A YAML or JSON file that maps each class to a sentence or a list of sentences."""
-    descriptions = {}
+    descriptions: Descriptions = {}
+    spelling: dict[str, str] = {}
     for name, value in read_mapping(path).items():
         sentences = [value] if isinstance(value, str) else value or []
         if not isinstance(sentences, list) or not all(isinstance(sentence, str) for sentence in sentences):
@@ -48,7 +49,10 @@ def read_descriptions(path: Path) -> Descriptions:
                 f"{path}: '{name}' is {value!r:.60}; give a sentence or a list of sentences, "
                 "in quotes if they hold a colon"
             )
-        descriptions[name.strip()] = [sentence.strip() for sentence in sentences if sentence.strip()]
+        own = descriptions.setdefault(spelling.setdefault(class_key(name), name.strip()), [])
+        own += [sentence.strip() for sentence in sentences if sentence.strip()]
+    if not descriptions:
+        raise InputError(f"{path}: names no classes; write lines such as `fire: flames in a room`")
     return descriptions
 
 

@@ -14,39 +14,14 @@ from .video import IMAGE_SUFFIXES, Video, class_key, numbered_images
 log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = frozenset(
-    {".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".gif", ".h264", ".h265", ".hevc", ".m2ts"}
-    | {".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob"}
-    | {
-        ".webm",
-        ".wmv",
-        ".y4m",
-        ".3g2",
-        ".divx",
-        ".dv",
-        ".f4v",
-        ".m1v",
-        ".m2v",
-        ".mjpg",
-        ".mod",
-        ".ogm",
-        ".qt",
-    }
-    | {".rm", ".rmvb"}
+    {".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264"}
+    | {".h265", ".hevc", ".m1v", ".m2ts", ".m2v", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mod", ".mov", ".mp4"}
+    | {".mpeg", ".mpg", ".mts", ".mxf", ".ogm", ".ogv", ".qt", ".rm", ".rmvb", ".ts", ".vob", ".webm"}
+    | {".wmv", ".y4m"}
 )
 _MANIFEST_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 _SPREADSHEET_SUFFIXES = frozenset({".numbers", ".ods", ".xls", ".xlsx"})
-_COMPANION_SUFFIXES = _MANIFEST_SUFFIXES | {
-    "",
-    ".db",
-    ".h5",
-    ".json",
-    ".md",
-    ".npy",
-    ".npz",
-    ".srt",
-    ".xml",
-    ".yaml",
-}
+_COMPANION_SUFFIXES = {"", ".db", ".h5", ".json", ".md", ".npy", ".npz", ".srt", ".xml", ".yaml"}
 
 DatasetLike = PathLike | Sequence[Video]
 
@@ -102,7 +77,7 @@ def _read(path: Path) -> list[Video]:
         raise InputError(
             f"{path}: holds no videos; use usual extensions (.mp4, .avi, ...) or list them in a manifest"
         )
-    if odd := sorted(passed_over - IMAGE_SUFFIXES - _COMPANION_SUFFIXES):
+    if odd := sorted(passed_over - IMAGE_SUFFIXES - _MANIFEST_SUFFIXES - _COMPANION_SUFFIXES):
         log.warning(
             "%s: passed over %s files; if they are videos, list them in a manifest", path, some_of(odd)
         )
@@ -111,6 +86,9 @@ def _read(path: Path) -> list[Video]:
 
 def _walk(folder: Path, ancestors: frozenset[Path], passed_over: set[str]) -> Iterator[Path]:
     if folder.resolve() in ancestors:  # a link that leads back up
+        return
+    if ancestors and any(folder.glob(".lasvad-*")):  # its previews and clips are not footage
+        log.info("%s: passed over, as it holds lasvad's own output", folder)
         return
     found: list[Path] = []
     for entry in visible_entries(folder):

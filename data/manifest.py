@@ -21,6 +21,7 @@ _SPLITS: dict[str, Split] = {
     "testing": "test",
 }
 _ROW_IN_CELL = re.compile(r"\n.*\w\.\w{2,4}\s*[,;\t|]")  # a later line with a file name and a separator
+_FOOTER = re.compile(r"```|(grand )?(totals?|sum):?", re.IGNORECASE)
 _POINT = r"\d+(?::\d+){1,2}(?:[.,]\d+(?![\d:]*\s*[-\u2013]))?|\d+"
 _EVENT = re.compile(rf"(?:([^=,;]+?)\s*=\s*)??({_POINT})\s*[-\u2013]\s*({_POINT})(?:[\s,;]+|$)")
 
@@ -77,11 +78,15 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
                 f"{path}, line {line}: {len(row)} cells under {len(header)} columns; "
                 "put quotes around a value that holds the separator"
             )
-    return [
+    records = [
         (line, dict(zip(header, row + [""] * len(header), strict=False)))
         for line, row in rows
         if [cell.casefold() for cell in row] != header  # joined files repeat the header
     ]
+    last_name = records[-1][1]["video"] if records else ""
+    return (
+        records[:-1] if _FOOTER.fullmatch(last_name) and not (path.parent / last_name).exists() else records
+    )
 
 
 def _table(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
@@ -121,6 +126,8 @@ def _video(cells: dict[str, str], folder: Path) -> Video:
 
 def parse_labels(text: str) -> tuple[str, ...] | None:
     """`fire+fight` gives both, `normal` gives none, and an empty text means unlabelled."""
+    if re.search(r"[\x00-\x08\x0e-\x1f]", text):  # it would look like another class, and not be it
+        raise InputError(f"label {text!r} holds a control character; type it again")
     names = {class_key(name): name.strip() for name in text.split("+") if class_key(name)}
     if NORMAL not in names:
         return tuple(names.values()) or None

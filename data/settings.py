@@ -1,6 +1,7 @@
 """YAML and JSON files, checked against a pydantic model, with one-line errors."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,15 +15,29 @@ from .files import read_text
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class _Loader(yaml.SafeLoader):
+    """Names stay as typed (YAML would make a class `01` a number, and `off` False), and none may repeat."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in names:
+                    raise yaml.YAMLError(f"line {key.start_mark.line + 1}: '{key.value}' is given twice")
+                names.add(key.value)
+                key.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
+
+
 def read_mapping(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+    text = re.sub(r"(?m)^```\w*\s*?$", "", read_text(path))  # a language model's answer comes fenced
     try:
-        content = json.loads(text) if path.suffix.lower() == ".json" else yaml.safe_load(text)
+        content = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader)
     except (yaml.YAMLError, json.JSONDecodeError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}; correct the syntax there") from error
     if not isinstance(content, dict | None):
         raise InputError(f"{path}: expected `name: value` lines, found {type(content).__name__}")
-    return {str(key): value for key, value in (content or {}).items()}
+    return content or {}
 
 
 def validated(model: type[Model], values: Mapping[str, Any], source: object) -> Model:

@@ -76,6 +76,7 @@ def test_events_as_people_type_them(tmp_path, events):
         ("video,label\na.mp4,fire\n./a.mp4,normal\n", "line 3: a.mp4 is also on line 2"),
         ("video,label\na,b.mp4,fire\n", "line 2: 3 cells under 2 columns"),
         ("video,label\na.mp4,normal+fire\n", "both normal and anomalous"),
+        ("video,label\na.mp4,fire\0\n", "line 2: label .* holds a control character"),
         ("video,split\na.mp4,dev\n", "line 2: split is 'dev'"),
         ("video,label,events\na.mp4,fire,20-10\n", "must come after"),
         ("video,label,events\na.mp4,fire,1.5-3\n", "cannot read events"),
@@ -88,6 +89,11 @@ def test_bad_manifests_are_explained(tmp_path, text, message):
     with pytest.raises(InputError, match=message) as caught:
         read(tmp_path, text)
     assert "m.csv" in str(caught.value)
+
+
+@pytest.mark.parametrize("text", ["video,frames\na.mp4,9\nTotal,9\n", "```csv\nvideo,frames\na.mp4,9\n```\n"])
+def test_a_footer_is_not_a_video(tmp_path, text):
+    assert [video.id for video in read(tmp_path, text)] == ["a.mp4"]
 
 
 def test_a_note_may_run_over_lines(tmp_path):
@@ -122,6 +128,14 @@ def test_a_folders_subfolders_are_its_classes(tmp_path):
     (tmp_path / "fire/loop").symlink_to(tmp_path)
     labels = {video.id: video.labels for video in read_dataset(tmp_path)}
     assert labels == {"Normal/a.MP4": (), "b.mkv": None, "fire/day/a.avi": ("fire",), "fire/x": ("fire",)}
+
+
+def test_lasvads_own_output_is_passed_over_unless_it_is_named(tmp_path):
+    for name in ("a.mp4", "out/.lasvad-detect", "out/clips/a.mp4"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert [video.id for video in read_dataset(tmp_path)] == ["a.mp4"]
+    assert [video.id for video in read_dataset(tmp_path / "out")] == ["clips/a.mp4"]
 
 
 def test_one_name_in_two_folders_gets_two_ids(tmp_path):
@@ -174,3 +188,21 @@ def test_descriptions_are_the_users_else_shipped_else_the_name(tmp_path):
     assert found["fire"] == ["flames in a kitchen"]
     assert "crashing" in found["RoadAccidents"][0]
     assert found["OpenGate"][0] == "a photo of open gate."
+
+
+def test_descriptions_as_people_paste_them(tmp_path):
+    (tmp_path / "d.yaml").write_text(
+        "```yaml\noff: a dark lamp\n010: a gate\nFire: flames\nfire: smoke\n```\n"
+    )
+    expected = {"off": ["a dark lamp"], "010": ["a gate"], "Fire": ["flames", "smoke"]}
+    assert read_descriptions(tmp_path / "d.yaml") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("fire: flames\nfall: a man\nfire: smoke\n", "line 3: 'fire' is given twice"), ("", "names no classes")],
+)
+def test_descriptions_that_would_be_lost_are_refused(tmp_path, text, message):
+    (tmp_path / "d.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_descriptions(tmp_path / "d.yaml")
