@@ -6,29 +6,15 @@ Needs no network: the benchmarks run on seeded random weights. Other arguments g
 import os
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import av
-import footage
-import numpy as np
 import torch
 
-from lasvad.extract.decode.nvdec import NvdecError, read_on_nvdec
-from lasvad.extract.decode.spans import Span
+from lasvad.extract.decode.probe import probe_decoders
 from lasvad.extract.hardware import resolve_device
 
 ROOT = Path(__file__).parent.parent
-
-
-def probe_nvdec(device: torch.device) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        (path,) = footage.dataset(Path(folder), (320, 240), 1, 32)
-        try:
-            pixels = next(read_on_nvdec(Span(path, np.arange(2)), device)).pixels
-        except NvdecError as error:
-            return f"failed: {error}"
-    return f"gave {tuple(pixels.shape)} on {pixels.device}"
 
 
 def main() -> None:
@@ -36,12 +22,13 @@ def main() -> None:
     rows = {
         "GPU": torch.cuda.get_device_name(device),
         "versions": f"torch {torch.__version__}, av {av.__version__}",
-        "NVDEC": probe_nvdec(device),
+        **{name: f"failed: {why}" if why else "decodes" for name, why in probe_decoders(device).items()},
     }
     steps = {
         "GPU tests": ["-m", "pytest", "-q", "-m", "gpu"],
         "extraction": ["benchmarks/extraction.py", "--random-weights", *sys.argv[1:]],
         "training": ["benchmarks/training.py"],
+        "finetuning": ["benchmarks/finetune_step.py"],
     }
     environment = {**os.environ, "LASVAD_REQUIRE_GPU": "1"}
     for name, arguments in steps.items():

@@ -15,6 +15,9 @@ from lasvad.data.store import StoreWriter
 from lasvad.extract.hardware import resolve_device
 from lasvad.pipeline.config import load_config
 from lasvad.pipeline.run import build_head
+from lasvad.pipeline.training.curves import Curves
+from lasvad.pipeline.training.frozen import FrozenStage
+from lasvad.pipeline.training.ranks import Ranks
 from lasvad.pipeline.training.samples import Samples
 from lasvad.pipeline.training.trainer import Trainer
 from lasvad.pipeline.training.validation import Validation
@@ -54,9 +57,11 @@ def main() -> None:
                 clock.append(time.perf_counter())
                 return Validation({"auc": 0.5, "within_video_auc": 0.5}, 0.0, 0.5, 1)
 
-            Trainer(head, samples, validate, config, Path(temporary) / f"{preset}{cache_gb}").fit(
-                progress=False
+            run, stage = (
+                Path(temporary) / f"{preset}{cache_gb}",
+                FrozenStage(head, samples, validate, config, Ranks()),
             )
+            Trainer(stage, config, run, Curves(run)).fit(progress=False)
             seconds = clock[-1] - clock[-2]
             print(
                 f"| {preset or 'default'} | {10 * len(videos):,} | {cache_gb} | {seconds:.2f} |",

@@ -1,4 +1,4 @@
-"""The UCF-Crime table: `mil`, LAS-VAD and its ablations, three seeds each, and what ACC's groups are worth.
+"""The UCF-Crime table: the heads and their ablations, three seeds each, and what ACC's groups are worth.
 
 Trains on the manifest's `train` rows, selects on its `val` rows and reports on its `test` rows.
 Finished runs in the output folder are reused.
@@ -22,6 +22,9 @@ from lasvad.pipeline.scoring import VideoScores, padded
 SEEDS = (0, 1, 2)
 ROWS = {
     "LAS-VAD": {},
+    "TACnet": {"head": "tacnet"},
+    "TACnet without motion input": {"head": "tacnet", "config": {"tacnet": {"motion": False}}},
+    "TACnet without clustering": {"head": "tacnet", "config": {"tacnet": {"clustering": "none"}}},
     "mil": {"head": "mil"},
     "without attributes": {"config": {"lasvad": {"attributes": False}}},
     "without ACC": {"config": {"lasvad": {"acc": "off"}}},

@@ -10,12 +10,12 @@ from typing import Any, Literal
 from ..data.dataset import DatasetLike, read_dataset
 from ..data.errors import some_of
 from ..data.files import PathLike
-from ..data.fingerprint import size_and_time
 from ..data.progress import progress_bar
 from ..data.store import Store, StoreWriter
 from ..data.video import Video
 from .decoding import Failure, require_decoder
 from .encoder import Encoder
+from .parts import lengths
 from .recipe import RecipeLike
 from .runner import Progress, encode_videos
 from .weights import chosen_recipe
@@ -126,8 +126,7 @@ def _state(store: Store, video: Video) -> Literal["new", "current", "changed", "
 def _extract_missing(
     videos: list[Video], encoder: Encoder, decoder: str, progress: bool, result: Extraction
 ) -> None:
-    # File size is the one measure of the work ahead that costs nothing to learn.
-    sizes = {video.id: _size_bytes(video) + 1 for video in videos}
+    sizes = dict(zip((video.id for video in videos), lengths(videos), strict=True))
     counted = dict.fromkeys(sizes, 0)
     with (
         StoreWriter(result.store, encoder.recipe.to_json()) as writer,
@@ -152,10 +151,3 @@ def _extract_missing(
             bar.update(gain)
     result.extracted.sort()
     result.failed = dict(sorted(result.failed.items()))
-
-
-def _size_bytes(video: Video) -> int:
-    try:
-        return size_and_time(video.path)[0]
-    except OSError:
-        return 0

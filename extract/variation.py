@@ -30,7 +30,8 @@ class Variation:
 
     def clips(self, planned: Sample, recipe: Recipe) -> np.ndarray:
         """(at most `segments`, clip_frames): one of the recipe's clips from each stretch of the video."""
-        rows = np.arange(len(planned.clips))
+        filled = int((planned.clips[:, 0] != BLACK).sum())
+        rows = np.arange(min(max(filled, self.segments), len(planned.clips)))
         if len(rows) > self.segments:
             edges = np.arange(self.segments + 1) * len(rows) // self.segments
             rows = np.random.default_rng(self.seed).integers(edges[:-1], edges[1:])

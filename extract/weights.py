@@ -28,7 +28,7 @@ def chosen_recipe(
     """Without a `recipe`: that of the run that `weights` names, or else `clip`."""
     if recipe is None:
         recipe = _run_recipe(Path(weights)) if weights and Path(weights).is_dir() else "clip"
-    return load_recipe(recipe, **options)  # type: ignore[arg-type]
+    return load_recipe(recipe, **{name: value for name, value in options.items() if value is not None})  # type: ignore[arg-type]
 
 
 def identified(recipe: Recipe, weights: PathLike | None) -> tuple[Recipe, Path | None]:
@@ -37,24 +37,24 @@ def identified(recipe: Recipe, weights: PathLike | None) -> tuple[Recipe, Path |
     if weights == RANDOM:
         recipe, path = recipe.model_copy(update={"pretrained": RANDOM, "weights_sha256": None}), None
     elif path and path.is_dir():
-        own = _run_recipe(path)
-        if own.encoder != recipe.encoder:
-            raise InputError(
-                f"{path}: its backbone is {own.encoder}, not {recipe.encoder}; leave out --recipe"
-            )
-        recipe = recipe.model_copy(
-            update={"pretrained": own.pretrained, "weights_sha256": own.weights_sha256}
-        )
-        run, path = path, carried_backbone(path)
-        if path and file_sha256(path) != own.weights_sha256:
-            raise InputError(
-                f"{path}: damaged, or not the backbone of {run}; copy the whole run folder again"
-            )
-        return recipe, path
+        return _of_run(recipe, path)
     if path is None and recipe.weights_sha256 is not None:
         return recipe, None
     path = path or fetch(recipe)
     return recipe.model_copy(update={"weights_sha256": file_sha256(path)}), path
+
+
+def _of_run(recipe: Recipe, run: Path) -> tuple[Recipe, Path | None]:
+    own, path = _run_recipe(run), carried_backbone(run)
+    if own.encoder != recipe.encoder:
+        raise InputError(f"{run}: its backbone is {own.encoder}, not {recipe.encoder}; leave out --recipe")
+    finetuned = (read_mapping(run / RECORD_FILE)["outcome"].get("finetuning") or {}).get("epoch")
+    if file_sha256(path) != own.weights_sha256 if path else finetuned:
+        raise InputError(
+            f"{path or run / FINETUNED_FILE}: missing or damaged; copy the whole run folder again"
+        )
+    identity = {"pretrained": own.pretrained, "weights_sha256": own.weights_sha256}
+    return recipe.model_copy(update=identity), path
 
 
 def carried_backbone(run: Path) -> Path | None:

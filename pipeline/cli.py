@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 import sys
 from collections.abc import Callable, Mapping
@@ -35,7 +36,9 @@ _reporting = _options(
     _json, click.option("--progress/--no-progress", default=True, help="Show progress bars.")
 )
 _network = _options(
-    click.option("--weights", metavar="FILE", help="Encoder checkpoint, instead of the published one."),
+    click.option(
+        "--weights", metavar="FILE|RUN", help="The encoder's: a checkpoint, a finetuned run, or `random`."
+    ),
     click.option("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N."),
 )
 _hardware = _options(
@@ -70,6 +73,11 @@ def _numbers(text: str) -> list[int]:
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     """Options that were left out take the Python function's defaults."""
     return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def _follows() -> bool:
+    """Under torchrun, the first process speaks for all."""
+    return "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0"
 
 
 def _finish(text: str, content: Any, as_json: bool, failed: Mapping[str, str] | None = None) -> None:
@@ -108,11 +116,15 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @lasvad.command("train")
 @click.argument("dataset")
 @_options(_output("RUN", "The run folder to create or resume."), _store, _recipe)
-@click.option("--head", metavar="NAME", help="lasvad (default) or mil.")
+@click.option("--head", metavar="NAME", help="lasvad (default), tacnet or mil.")
+@click.option(
+    "--finetune", is_flag=True, default=None, help="Then train the backbone too, from the raw video."
+)
+@click.option("--blocks", metavar="N|all", help="How many of its last blocks train; 2 by default.")
 @click.option("--epochs", type=int, metavar="N", help="By default, as many as suit the dataset.")
 @click.option("--seed", type=int, metavar="N", help="0 by default.")
 @click.option(
-    "--preset", metavar="NAME", help="The paper's settings: ucf-crime, xd-violence or shanghaitech."
+    "--preset", metavar="NAME", help="The paper's settings: ucf-crime, xd-violence, shanghaitech or tacnet."
 )
 @click.option("--config", metavar="FILE", help="Settings, in YAML or JSON.")
 @click.option("--descriptions", metavar="FILE", help="Your own descriptions of the classes, in YAML or JSON.")
@@ -123,6 +135,8 @@ def extract_command(as_json: bool, **options: Any) -> None:
 def train_command(as_json: bool, **options: Any) -> None:
     """Train a detector. The same command again resumes it."""
     result = pipeline.train(**_given(options))
+    if _follows():
+        sys.exit(0)  # torchrun would take a status of 1 for a crash, and stop the process that reports
     _finish(summaries.training(result), result.to_json(), as_json, result.failed)
 
 
@@ -225,7 +239,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Exit status: 0 done; 1 done, but some videos failed; 2 bad call or bad input; 130 interrupted."""
     log = logging.getLogger("lasvad")
     log.handlers, log.propagate = [logging.StreamHandler()], False
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.WARNING if _follows() else logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop saves work as Ctrl-C does
     try:
         sys.exit(lasvad.main(arguments, "lasvad", standalone_mode=False))

@@ -9,10 +9,32 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFlo
 from ..data.errors import InputError
 from ..data.files import PathLike
 from ..data.settings import read_mapping, validated
+from ..extract.backbone import Precision
 from ..models.heads.lasvad.config import LasVadConfig
 from ..models.heads.mil import MilConfig
 from ..models.heads.tacnet import TacnetConfig
 from .events import EventConfig
+
+
+class BackboneConfig(BaseModel):
+    """For `finetune`. docs/finetune.md explains each."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    blocks: PositiveInt | Literal["all"] = 2
+    learning_rate: PositiveFloat = 1e-5
+    epochs: PositiveInt | None = None
+    """Unset: the head's `epochs` if those are given, else 5."""
+    batch_size: int = Field(default=8, ge=2)
+    segments: int = Field(default=32, ge=1, le=1024)
+    jitter: float = Field(default=1.0, ge=0, le=1)
+    min_zoom: float = Field(default=0.8, ge=0.1, le=1)
+    lighting: float = Field(default=0.2, ge=0, lt=1)
+    mirror: bool = False
+    """Off, because going the wrong way is an anomaly on many cameras."""
+    precision: Precision = "auto"
+    chunk_size: PositiveInt | None = None
+    always_keep: bool = False
 
 
 class TrainConfig(BaseModel):
@@ -25,11 +47,17 @@ class TrainConfig(BaseModel):
     batch_size: int = Field(default=64, ge=2)
     learning_rate: PositiveFloat | None = None
     """Unset: one that suits the head and the features."""
+    decay_epochs: list[PositiveInt] = []
+    """After each of these, every learning rate falls to a tenth."""
     weight_decay: NonNegativeFloat = 0.01
     average_weights: bool = True
     max_steps: int = Field(default=256, ge=2, le=1024)
     """Training pools longer videos to this many steps; scoring reads them in chunks of it."""
     val_fraction: float = Field(default=0.2, gt=0, lt=1)
+    false_alarms_per_hour: NonNegativeFloat = 1.0
+    """The most that the alarm threshold allows on normal validation video."""
+    finetune: bool = False
+    backbone: BackboneConfig = BackboneConfig()
     lasvad: LasVadConfig = LasVadConfig()
     tacnet: TacnetConfig = TacnetConfig()
     mil: MilConfig = MilConfig()

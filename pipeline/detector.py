@@ -14,8 +14,9 @@ from ..data.store import Store
 from ..extract.decoding import Failure
 from ..extract.recipe import load_recipe
 from ..extract.runner import Progress, encode_videos
+from ..extract.weights import carried_backbone
 from .config import TrainConfig
-from .events import UNNAMED, Event, find_events, top_mean
+from .events import Event, top_mean
 from .features import FeatureSource
 from .run import RunRecord, build_head, load_head
 from .scoring import VideoScores, score_videos
@@ -77,6 +78,8 @@ class Detector:
                 raise InputError(
                     f"{model}: training has not finished; run the same `train` command to resume"
                 )
+            if weights is None and (record.outcome.backbone == "finetuned" or carried_backbone(Path(model))):
+                weights = model
             self.source = FeatureSource.of_recorded(record.recipe, weights, device, model)
             descriptions, self.config, own_threshold = record.classes, record.config, record.outcome.threshold
             head = load_head(Path(model), record)
@@ -106,16 +109,8 @@ class Detector:
     def detect(self, videos: Iterable[VideoFeatures]) -> Iterator[Detection]:
         """Scores and events for features of this detector's recipe."""
         for video in self.score(videos):
-            names = [UNNAMED] if video.class_scores is None and len(self.classes) > 2 else self.classes[1:]
-            events = find_events(
-                video.scores,
-                video.anomaly_class_scores,
-                names,
-                video.timeline,
-                self.config.events,
-                self.threshold,
-            )
-            yield Detection(video.id, video.timeline, video.scores, video.class_scores, events)
+            events = video.find_events(self.classes, self.config.events, self.threshold)
+            yield Detection(**vars(video), events=events)
 
 
 def _describe(classes: ClassesLike | None) -> dict[str, list[str]]:

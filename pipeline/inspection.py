@@ -29,7 +29,7 @@ def inspect(path: PathLike) -> dict[str, Any]:
         "classes": list(record.classes),
         "train_videos": len(record.train),
         "val_videos": len(record.val),
-        **(record.outcome.model_dump() if record.outcome else {}),
+        **(record.outcome.to_json() if record.outcome else {}),
         "recipe": record.recipe,
         "config": record.config.model_dump(mode="json"),
     }

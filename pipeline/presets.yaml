@@ -35,3 +35,23 @@ xd-violence:
     window_steps: 64
 # The paper has no ShanghaiTech result; its clips are short, like UCF-Crime's window.
 shanghaitech: *paper
+# TACnet as its authors train it, but for a pair of videos a step, where they take one, and 50 epochs of their
+# 300, by when the rates are a thousandth. Use it with `--recipe tacnet --finetune`.
+tacnet:
+  head: tacnet
+  epochs: 50
+  batch_size: 2
+  learning_rate: 1.0e-5
+  decay_epochs: [20, 30, 40]
+  average_weights: false
+  max_steps: 32
+  tacnet:
+    input_dropout: 0.0
+    motion: false
+  backbone:
+    blocks: all
+    learning_rate: 1.0e-6
+    batch_size: 2
+    jitter: 0.0
+    min_zoom: 1.0
+    lighting: 0.0

@@ -12,6 +12,7 @@ from ..data.classes import Descriptions
 from ..data.errors import InputError
 from ..data.files import write_bytes
 from ..data.settings import read_mapping, validated
+from ..extract.weights import RECORD_FILE
 from ..models.checkpoints import WeightsError, load_strictly, read_tensors
 from ..models.heads.base import Head
 from ..models.heads.lasvad.model import LasVad
@@ -21,19 +22,43 @@ from .config import TrainConfig
 from .members import Member
 
 FORMAT_VERSION = 1
-RECORD_FILE = "run.json"
 WEIGHTS_FILE = "weights.safetensors"
 METRICS_FILE = "metrics.jsonl"
 CHECKPOINT_FILE = "checkpoint.safetensors"
+FINETUNE_CHECKPOINT_FILE = "checkpoint-finetune.safetensors"
+TENSORBOARD_FOLDER = "tensorboard"
+
+
+class Finetuning(BaseModel):
+    epoch: int
+    """The epoch whose weights were kept; 0 if none beat the frozen model, which was kept instead."""
+    steps: int
+    """Optimiser steps that changed the backbone, whether or not the result was kept."""
+    frozen_validation: dict[str, float | None]
+    finetuned_validation: dict[str, float | None]
+    frozen_weights_sha256: str
+    failed: dict[str, str]
 
 
 class Outcome(BaseModel):
     epoch: int
-    """The epoch whose weights were kept; 0 is the untrained head."""
+    """The epoch on frozen features whose weights were kept or finetuned; 0 is the untrained head."""
     validation: dict[str, float | None]
     untrained_validation: dict[str, float | None]
     threshold: float
     """The anomaly score above which an event is reported."""
+    false_alarms_per_hour: float
+    """At that threshold, on the `normal_hours` of validation video that set it."""
+    normal_hours: float
+    finetuning: Finetuning | None = None
+
+    @property
+    def backbone(self) -> str:
+        return "finetuned" if self.finetuning and self.finetuning.epoch else "frozen"
+
+    def to_json(self) -> dict[str, Any]:
+        steps = self.finetuning.steps if self.finetuning else 0
+        return {**self.model_dump(), "backbone": self.backbone, "backbone_steps": steps}
 
 
 class RunRecord(BaseModel):
@@ -59,6 +84,12 @@ class RunRecord(BaseModel):
         if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
             raise InputError(f"{path}: run format {version} is newer than this lasvad reads; upgrade lasvad")
         return validated(cls, values, path)
+
+    @property
+    def frozen_recipe(self) -> dict[str, Any]:
+        """That of the features that training began with."""
+        finetuning = self.outcome and self.outcome.finetuning
+        return self.recipe | ({"weights_sha256": finetuning.frozen_weights_sha256} if finetuning else {})
 
     def write(self, run: Path) -> None:
         write_bytes(run / RECORD_FILE, self.model_dump_json(indent=1).encode())

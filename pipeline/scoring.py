@@ -1,7 +1,7 @@
 """Running a head over whole videos, at full resolution and in linear time."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import torch
@@ -12,8 +12,10 @@ from torch.nn.utils.rnn import pad_sequence
 from ..data.shard import VideoFeatures
 from ..data.timeline import Timeline
 from ..models.heads.base import Head
+from .events import UNNAMED, Event, EventConfig, find_events
 
 _BATCH_STEPS = 8192
+_OUTPUTS = ("anomaly", "classes", "attention", "clusters")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,17 +26,29 @@ class VideoScores:
     """(snippets,): how anomalous each snippet is."""
     class_scores: np.ndarray | None
     """(snippets, classes), `normal` first; None from a scorer that does not name anomalies."""
+    _: KW_ONLY
+    attention: np.ndarray | None = None
+    """(snippets,), summing to 1: TACnet's attention weights."""
+    clusters: np.ndarray | None = None
+    """(snippets,): 1 where TACnet's clustering finds the likelier event, else 0. Normal videos have both."""
 
     @property
     def anomaly_class_scores(self) -> np.ndarray:
         """(snippets, anomaly classes); without classes, the anomaly score as the only one."""
         return self.scores[:, None] if self.class_scores is None else self.class_scores[:, 1:]
 
+    def find_events(self, classes: list[str], config: EventConfig, threshold: float) -> list[Event]:
+        """`classes` are those that the scorer was trained on or given, `normal` first."""
+        if not self.scores.max() > threshold:
+            return []
+        names = [UNNAMED] if self.class_scores is None and len(classes) > 2 else classes[1:]
+        return find_events(self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold)
 
-def padded(sequences: list[Tensor], device: torch.device, multiple: int = 1) -> tuple[Tensor, Tensor]:
-    """Sequences of (steps, D) to a batch (B, T, D) and its mask (B, T), on `device`. T is a `multiple`."""
+
+def padded(sequences: list[Tensor], device: torch.device, steps: int = 0) -> tuple[Tensor, Tensor]:
+    """Sequences of (steps, D) to a batch (B, T, D) and its mask (B, T) on `device`. T is at least `steps`."""
     batch = pad_sequence(sequences, batch_first=True).to(device, non_blocking=True)
-    if extra := -batch.shape[1] % multiple:
+    if (extra := steps - batch.shape[1]) > 0:
         batch = functional.pad(batch, (0, 0, 0, extra))
     lengths = torch.tensor([len(sequence) for sequence in sequences])
     return batch, (torch.arange(batch.shape[1]) < lengths[:, None]).to(device, non_blocking=True)
@@ -64,21 +78,33 @@ def _score_group(head: Head, videos: list[VideoFeatures], chunk_steps: int) -> l
             chunks += [(number, start, crop) for crop in crops]
     chunks.sort(key=lambda chunk: len(chunk[2]))  # batches of like lengths need little padding
 
-    sums: dict[int, np.ndarray] = {}  # columns: chunks seen, anomaly, classes
+    seen = [np.zeros(len(video.timeline)) for video in videos]
+    sums: list[dict[str, np.ndarray]] = [{} for _ in videos]
     while chunks:
         batch = [chunks.pop() for _ in range(min(len(chunks), max(_BATCH_STEPS // len(chunks[-1][2]), 1)))]
         scores = head(*padded([crop for _, _, crop in batch], head.device))
-        anomaly = scores.anomaly[..., None]
-        columns = [torch.ones_like(anomaly), anomaly, *([] if scores.classes is None else [scores.classes])]
-        for (number, start, crop), values in zip(batch, torch.cat(columns, dim=2).cpu().numpy(), strict=True):
-            if number not in sums:
-                sums[number] = np.zeros((len(videos[number].timeline), values.shape[1]))
-            sums[number][start : start + len(crop)] += values[: len(crop)]
+        outputs = {
+            name: tensor.cpu().numpy() for name in _OUTPUTS if (tensor := getattr(scores, name)) is not None
+        }
+        for row, (number, start, crop) in enumerate(batch):
+            own = slice(start, start + len(crop))
+            seen[number][own] += 1
+            for name, values in outputs.items():
+                if name not in sums[number]:
+                    sums[number][name] = np.zeros((len(seen[number]), *values.shape[2:]))
+                sums[number][name][own] += values[row, : len(crop)]
 
     results = []
-    for number, video in enumerate(videos):
-        means = (sums[number][:, 1:] / sums[number][:, :1]).astype(np.float32)
+    for video, counts, own_sums in zip(videos, seen, sums, strict=True):
+        means = {name: (values.T / counts).T.astype(np.float32) for name, values in own_sums.items()}
         results.append(
-            VideoScores(video.id, video.timeline, means[:, 0], means[:, 1:] if means[0, 1:].size else None)
+            VideoScores(
+                video.id,
+                video.timeline,
+                means["anomaly"],
+                means.get("classes"),
+                attention=means["attention"] / means["attention"].sum() if "attention" in means else None,
+                clusters=(means["clusters"] > 0.5).astype(int) if "clusters" in means else None,
+            )
         )
     return results

@@ -90,13 +90,26 @@ def training(result: Training) -> str:
         f"{result.run}: trained on {result.train_videos} videos; "
         f"kept {kept} by {result.val_videos} validation videos"
     ]
-    lines += [
-        f"  {_FIGURE_NAMES[name]:<24}{_number(value)}  "
-        f"(untrained {_number(outcome.untrained_validation[name])})"
-        for name in ("auc", "within_video_auc", "video_auc")
-        if (value := outcome.validation[name]) is not None
-    ]
-    return "\n".join([*lines, f"  {'alarm threshold':<24}{_number(outcome.threshold)}"])
+    others = {"untrained": outcome.untrained_validation}
+    if tuning := outcome.finetuning:
+        lines.append(
+            f"The run keeps the backbone finetuned for {tuning.epoch} epochs"
+            if tuning.epoch
+            else "Finetuning did not beat the frozen backbone on validation, so the run keeps the frozen one"
+        )
+        others |= (
+            {"frozen": tuning.frozen_validation}
+            if tuning.epoch
+            else {"finetuned": tuning.finetuned_validation}
+        )
+    for name in ("auc", "within_video_auc", "video_auc"):
+        if (value := outcome.validation[name]) is not None:
+            beside = ", ".join(f"{title} {_number(figures[name])}" for title, figures in others.items())
+            lines.append(f"  {_FIGURE_NAMES[name]:<24}{_number(value)}  ({beside})")
+    alarms = f"{outcome.false_alarms_per_hour:.2g} false alarms an hour"
+    basis = f"the {outcome.normal_hours * 60:.3g} minutes of normal video that set it"
+    lines.append(f"  {'alarm threshold':<24}{_number(outcome.threshold)}  ({alarms} on {basis})")
+    return "\n".join(lines)
 
 
 def evaluation(result: Evaluation) -> str:

@@ -19,6 +19,15 @@ def pytest_runtest_setup(item):
         pytest.skip("LASVAD_SHARED is not set")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """`--weights random` would otherwise write to the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not os.environ.get("LASVAD_REAL_WEIGHTS"):
+            patch.setenv("LASVAD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     return Path(os.environ["LASVAD_SHARED"])

@@ -9,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 from stores import labelled_store, video_features, write_store
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lasvad.data import InputError, Store
+from lasvad.data.timeline import runs
 from lasvad.pipeline import Detector, evaluate, inspect, train
 from lasvad.pipeline.config import load_config
+from lasvad.pipeline.thresholds import lowest_threshold
 from lasvad.pipeline.training import trainer
 from lasvad.pipeline.training.samples import pool
 from lasvad.pipeline.training.selection import chosen_epoch
@@ -57,9 +60,10 @@ def test_training_learns_where_and_what_from_video_labels(setup):
     assert not result.shared_with_training
 
 
-def test_the_mil_head_learns_too(setup, tmp_path):
+@pytest.mark.parametrize("head", ["mil", "tacnet"])
+def test_the_other_heads_learn_too(setup, tmp_path, head):
     videos, options, _ = setup
-    train(videos, tmp_path, **options, head="mil")
+    train(videos, tmp_path, **options, head=head)
     result = evaluate(videos, model=tmp_path, store=options["store"], resamples=0)
     assert result.auc > 0.9
     assert result.map is None
@@ -148,18 +152,77 @@ def test_features_of_another_recipe_are_refused(setup, tmp_path):
 
 def test_divergence_stops_the_run(setup, tmp_path):
     videos, options, _ = setup
-    with pytest.raises(InputError, match="stopped being finite"):
+    with pytest.raises(InputError, match=r"stopped being finite .*in epoch \d.*learning_rate below"):
         train(videos, tmp_path, **options | {"config": {"learning_rate": 1e30, "epochs": 4}})
+    assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "checkpoint.safetensors").values())
+
+
+def test_curves_reach_tensorboard(setup):
+    run = setup[2].run
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    logged = {event.step: event.value for event in events.Scalars("train/loss")}
+    assert logged == pytest.approx({row["epoch"]: row["train"]["loss"] for row in rows[1:]})
+    assert len(events.Scalars("train-validation/auc")) == CONFIG["epochs"] + 1
+
+
+def test_rates_fall_after_the_decay_epochs(setup, tmp_path):
+    videos, options, _ = setup
+    losses = []
+    for name, decay in (("level", []), ("falling", [2])):
+        train(videos, tmp_path / name, **options | {"config": {"epochs": 3, "decay_epochs": decay}})
+        losses.append((tmp_path / name / "metrics.jsonl").read_text().splitlines())
+    assert [level == falling for level, falling in zip(*losses, strict=True)] == [True, True, True, False]
+
+
+@given(
+    st.lists(st.lists(st.integers(1, 9), min_size=1, max_size=12), min_size=1, max_size=4), st.integers(0, 4)
+)
+def test_the_threshold_is_the_lowest_that_keeps_to_the_alarm_count(curves, allowed):
+    curves = [np.array(curve) / 10 for curve in curves]
+    counts = [sum(len(runs(curve > level / 10)) for curve in curves) for level in range(10)]
+    lowest = min(level for level in range(10) if max(counts[level:]) <= allowed)
+    assert lowest_threshold(curves, allowed) == lowest / 10
+
+
+def test_the_run_reports_the_false_alarms_that_its_threshold_allows(setup, tmp_path):
+    videos, options, training = setup
+    held_out = json.loads((training.run / "run.json").read_text())["val"]
+    normal = [
+        Store(options["store"])[video.id] for video in videos if video.id in held_out and not video.labels
+    ]
+    hours = sum(video.timeline.seconds[-1, 1] for video in normal) / 3600
+    assert (training.outcome.false_alarms_per_hour, training.outcome.normal_hours) == (
+        0,
+        pytest.approx(hours),
+    )
+    assert not any(video.events for video in Detector(training.run).detect(normal))
+    lenient = {"epochs": 1, "learning_rate": 1e-9, "false_alarms_per_hour": 1000}
+    outcome = train(videos, tmp_path, **options | {"config": lenient}).outcome
+    events = sum(len(video.events) for video in Detector(tmp_path).detect(normal))
+    assert outcome.false_alarms_per_hour == pytest.approx(events / hours)
+    assert events > 0
 
 
 @pytest.mark.parametrize(
-    "switch", [{"acc": "kmeans"}, {"acc": "off"}, {"iam": False}, {"attributes": False}, {"rectification": 0}]
+    ("head", "switch"),
+    [
+        *(
+            ("lasvad", switch)
+            for switch in ({"acc": "kmeans"}, {"acc": "off"}, {"iam": False}, {"attributes": False})
+        ),
+        *(("lasvad", switch) for switch in ({"rectification": 0}, {"temporal_convolution": True})),
+        *(("tacnet", {"attention": kind}) for kind in ("plain", "none")),
+        *(("tacnet", {"clustering": kind}) for kind in ("euclidean", "none")),
+        *(("tacnet", {f"{loss}_weight": 0}) for loss in ("segment", "range", "entropy", "sparsity")),
+        *(("tacnet", switch) for switch in ({"kernel_steps": 1}, {"motion": False})),
+    ],
 )
-def test_each_ablation_changes_training(setup, tmp_path, switch):
+def test_each_ablation_changes_training(setup, tmp_path, head, switch):
     videos, options, _ = setup
     runs = {"whole": {}, "ablated": switch}
     for name, change in runs.items():
-        train(videos, tmp_path / name, **options | {"config": {"epochs": 2, "lasvad": change}})
+        train(videos, tmp_path / name, **options | {"config": {"epochs": 2, "head": head, head: change}})
     assert len({(tmp_path / name / "metrics.jsonl").read_text() for name in runs}) == 2
 
 

@@ -53,6 +53,9 @@ class TemporalConvolution(nn.Linear):
     def __init__(self, dim: int, width: int, kernel_steps: int) -> None:
         super().__init__(kernel_steps * dim, width)
         self.kernel_steps = kernel_steps
+        # A video's label cannot tell a step from its neighbour, so each step starts by seeing only itself.
+        is_centre = torch.arange(kernel_steps * dim) // dim == kernel_steps // 2
+        self.weight.data.mul_(is_centre * kernel_steps**0.5)
 
     def forward(self, steps: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
         """(B, T, dim) to (B, T, width). Steps before and after a video count as zero."""

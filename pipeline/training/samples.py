@@ -1,9 +1,9 @@
 """Training batches, read from the store. Each crop of each video is a sample."""
 
-import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +12,10 @@ from torch import Tensor
 from ...data.store import Store
 from ...data.video import Video
 from ...extract.stages import core_count
+from ...models.heads.sharing import Share
 from ..scoring import padded
+from .ranks import Ranks
+from .stage import Batch, balanced_batches, batches_per_epoch, label_rows
 
 _MAX_READERS = 8
 _DEFAULT_CACHE_BYTES = 2e9
@@ -48,9 +51,7 @@ class Samples:
                 torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else _DEFAULT_CACHE_BYTES
             )
         self._store, self._videos, self._max_steps, self._device = store, videos, max_steps, device
-        self._labels = torch.tensor(
-            [[not video.labels, *(name in (video.labels or ()) for name in classes[1:])] for video in videos]
-        ).float()
+        self._labels = label_rows(videos, classes)
         self._cache: dict[int, Tensor] = {}
         for number in range(len(videos)):
             crops = self._read(number)
@@ -62,7 +63,7 @@ class Samples:
     def overview(self) -> tuple[Tensor, Tensor]:
         """Features (B, T, D) and mask (B, T) of the first crops of videos spread over the whole set."""
         numbers = np.unique(np.linspace(0, len(self._videos) - 1, _OVERVIEW_VIDEOS).astype(int))
-        features, mask, _ = self._batch(numbers * self._store.crops)
+        features, mask, _ = self._batch(numbers * self._store.crops, Ranks().share(len(numbers))).inputs
         return features, mask
 
     def _read(self, number: int) -> Tensor:
@@ -73,42 +74,40 @@ class Samples:
     def batch_count(self, batch_size: int) -> int:
         return batches_per_epoch(len(self._videos) * self._store.crops, batch_size)
 
-    def epoch(self, batch_size: int, random: np.random.Generator) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Features (B, T, D), mask (B, T) and labels (B, C + 1). Half of each batch is normal."""
-        count = self.batch_count(batch_size)
-        half = math.ceil(min(batch_size, len(self._videos) * self._store.crops) / 2)
+    def epoch(
+        self, batch_size: int, random: np.random.Generator, skipped: int, ranks: Ranks
+    ) -> Generator[Batch]:
+        """The inputs are features (B, T, D), mask (B, T) and labels (B, C + 1)."""
         is_normal = self._labels[:, 0].bool().numpy().repeat(self._store.crops)
-        halves = []
-        for members in (np.flatnonzero(is_normal), np.flatnonzero(~is_normal)):
-            rounds = [random.permutation(members) for _ in range(math.ceil(count * half / len(members)))]
-            halves.append(np.concatenate(rounds)[: count * half].reshape(count, half))
-        batches = np.concatenate(halves, axis=1)
+        batches = balanced_batches(is_normal, batch_size, random)
+        batch = partial(self._batch, share=ranks.share(batches.shape[1]))
         if len(self._cache) == len(self._videos):
-            yield from map(self._batch, batches)
+            yield from map(batch, batches[skipped:])
             return
         reader_count = min(core_count(), _MAX_READERS)
         with ThreadPoolExecutor(reader_count) as readers:
-            ahead: deque[Future[tuple[Tensor, Tensor, Tensor]]] = deque()
-            for samples in batches:
-                ahead.append(readers.submit(self._batch, samples))
+            ahead: deque[Future[Batch]] = deque()
+            for samples in batches[skipped:]:
+                ahead.append(readers.submit(batch, samples))
                 if len(ahead) > reader_count:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()
 
-    def _batch(self, samples: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+    def _batch(self, samples: np.ndarray, share: Share) -> Batch:
         numbers, crops = np.divmod(samples, self._store.crops)
+        video_ids = [self._videos[number].id for number in numbers.tolist()]
+        steps = min(
+            max(self._store.entries[video_id].snippet_count for video_id in video_ids), self._max_steps
+        )
+        if self._device.type == "cuda":  # each shape needs a CUDA graph of its own
+            steps += -steps % 32
+        own = slice(share.start, share.end)
         sequences = [
             self._cache[number][crop]
             if number in self._cache
             else self._read(number)[crop].to(self._device, copy=True)
-            for number, crop in zip(numbers.tolist(), crops.tolist(), strict=True)
+            for number, crop in zip(numbers[own].tolist(), crops[own].tolist(), strict=True)
         ]
-        multiple = 32 if self._device.type == "cuda" else 1  # each shape needs a CUDA graph of its own
-        return *padded(sequences, self._device, multiple), self._labels[numbers].to(
-            self._device, non_blocking=True
-        )
-
-
-def batches_per_epoch(sample_count: int, batch_size: int) -> int:
-    return math.ceil(sample_count / batch_size)
+        labels = self._labels[numbers[own]].to(self._device, non_blocking=True)
+        return Batch((*padded(sequences, self._device, steps), labels), share, video_ids)

@@ -34,3 +34,13 @@ def chosen_epoch(history: Sequence[Validation], calibration_epochs: int) -> int:
         and found.merit >= merit + (0 if found.loss < _CLEARLY_LOWER * loss else noise)
     ]
     return max([cautious, *later], key=lambda epoch: (history[epoch].merit, -history[epoch].loss))
+
+
+def chosen_finetuning_epoch(history: Sequence[Validation], always_finetuned: bool) -> int:
+    """The epoch that beats the frozen model, `history[0]`, by most; the loss breaks a tie in merit."""
+
+    def gain(epoch: int) -> tuple[float, float]:
+        found = history[epoch]
+        return (found.merit - found.frozen[0], found.frozen[1] - found.loss) if found.frozen else (0, 0)
+
+    return max(range(always_finetuned and len(history) > 1, len(history)), key=gain)

@@ -1,37 +1,37 @@
-"""The training loop, for any head."""
+"""The training loop, for any head, frozen or finetuned, on one process or several."""
 
 import copy
-import json
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ...data.errors import InputError
-from ...data.files import write_bytes
+from ...data.errors import InputError, some_of
 from ...data.progress import progress_bar
-from ...models.checkpoints import WeightsError, read_tensors
-from ...models.heads.base import Head
+from ...models.heads.sharing import sharing
 from ..config import TrainConfig
-from ..run import CHECKPOINT_FILE, METRICS_FILE, Outcome, save_tensors
+from .checkpoint import load_checkpoint, save_checkpoint
+from .curves import Curves, Row
 from .graphs import GraphedStep
-from .samples import Samples
-from .selection import chosen_epoch
+from .stage import Batch, Stage
 from .validation import Validation
 
-_QUICK_LEARNING_RATE = 0.05
-_CALIBRATION_UPDATES = 40
 _GRADIENT_NORM_LIMIT = 5.0
 _WORK_PER_SAVE = 20  # seconds of training per second of checkpointing, at least
+_SAVE_SECONDS = 30.0  # within an epoch, at least
+
+
+def _generator(device: torch.device) -> torch.Generator:
+    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 
 
 @contextmanager
@@ -39,8 +39,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Repeatable results inside, and the caller's random state untouched."""
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
+        _generator(device).manual_seed(seed)
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
             yield
 
@@ -56,157 +55,191 @@ def _tensor_cores() -> Iterator[None]:
         torch.backends.cuda.matmul.fp32_precision = before
 
 
+@dataclass(frozen=True)
+class Fit:
+    model: nn.ModuleDict
+    """Of the chosen epoch."""
+    epoch: int
+    history: list[Validation]
+    updates: int
+    """Optimiser steps that changed the last group of parameters."""
+
+
 class Trainer:
     """Every epoch draws its randomness from the seed and its own number, so resuming changes nothing."""
 
-    def __init__(
-        self,
-        head: Head,
-        samples: Samples,
-        validate: Callable[[Head], Validation],
-        config: TrainConfig,
-        run: Path,
-    ) -> None:
-        assert config.epochs is not None and config.learning_rate is not None
-        self._head, self._samples, self._validate, self._config, self._run = (
-            head,
-            samples,
-            validate,
-            config,
-            run,
-        )
-        self._epochs = config.epochs
-        self._device = head.device
-        on_gpu = self._device.type == "cuda"
-        self._graphed = GraphedStep(self._step, self._device) if on_gpu else None
-        quick = head.quick_parameters()
-        others = [parameter for parameter in head.parameters() if all(parameter is not q for q in quick)]
-        groups: list[dict[str, Any]] = [{"params": others}, {"params": quick, "lr": _QUICK_LEARNING_RATE}]
+    def __init__(self, stage: Stage, config: TrainConfig, run: Path, curves: Curves) -> None:
+        self._stage, self._config, self._curves = stage, config, curves
+        self._path, self._ranks, self._device = run / stage.checkpoint_file, stage.ranks, stage.head.device
+        graphed = self._device.type == "cuda" and stage.graphable and self._ranks.count == 1
+        self._graphed = GraphedStep(partial(self._step, 1), self._device) if graphed else None
+        groups = [{"params": parameters} for parameters in stage.parameter_groups()]
         self._optimiser = torch.optim.AdamW(
-            groups, config.learning_rate, weight_decay=config.weight_decay, fused=True, capturable=on_gpu
+            groups, weight_decay=config.weight_decay, fused=True, capturable=graphed
         )
-        needed = math.ceil(_CALIBRATION_UPDATES / samples.batch_count(config.batch_size))
-        self._calibration_epochs = min(needed, self._epochs // 2) if quick else 0
-        self._averaged = copy.deepcopy(head) if config.average_weights else head
-        self._best = copy.deepcopy(head)
-        self._history: list[dict[str, Any]] = []
+        # A run has few steps, so it starts from a scale that is unlikely to overflow and cost some.
+        self._scaler = torch.amp.GradScaler(
+            self._device.type, init_scale=2.0**10, growth_interval=200, enabled=stage.scales_loss
+        )
+        self._models = nn.ModuleDict({"latest": stage.model, "best": copy.deepcopy(stage.model)})
+        if config.average_weights:
+            self._models["averaged"] = copy.deepcopy(stage.model)
+        self._candidate: Any = self._models["averaged" if config.average_weights else "latest"]
+        self._history: list[Row] = []
+        self._best_epoch = 0
+        self._steps: list[dict[str, Any]] = []
+        """What each finished step of the present epoch logged."""
+        self._random_state = _generator(self._device).get_state()
+        self._saved_at = self._save_seconds = 0.0
 
-    def fit(self, progress: bool) -> tuple[Head, Outcome]:
-        """The head of the epoch that did best on validation."""
-        if (self._run / CHECKPOINT_FILE).exists():
+    def fit(self, progress: bool) -> Fit:
+        stage = self._stage
+        if self._ranks.from_lead(self._path.exists):
             self._resume()
         else:
             self._record({})
-        batch_count = self._samples.batch_count(self._config.batch_size)
-        next_save = 0.0
-        with progress_bar(
-            f"train on {self._device}",
-            self._epochs * batch_count,
-            progress,
-            (len(self._history) - 1) * batch_count,
-        ) as bar:
-            for epoch in range(len(self._history), self._epochs + 1):
+            self._save()
+        done = (len(self._history) - 1) * stage.batch_count + len(self._steps)
+        title = f"{stage.name} on {self._device}"
+        with progress_bar(title, stage.epochs * stage.batch_count, progress, done) as bar:
+            for epoch in range(len(self._history), stage.epochs + 1):
                 self._record(self._train_epoch(epoch, bar.update))
-                merit = self._validation(self._best_epoch()).merit
+                merit = self._validations()[self._best_epoch].merit
                 bar.set_postfix_str(
-                    f"epoch {epoch}/{self._epochs}, best validation {merit:.3f}", refresh=False
+                    f"epoch {epoch}/{stage.epochs}, best validation {merit:.3f}", refresh=False
                 )
-                if epoch < self._epochs and (started := time.monotonic()) >= next_save:
+                if epoch == stage.epochs or self._save_is_due(0):
                     self._save()
-                    next_save = started + _WORK_PER_SAVE * (time.monotonic() - started)
-        self._write_metrics()
-        best = self._validation(self._best_epoch())
-        return self._best, Outcome(
-            epoch=self._best_epoch(),
-            validation=best.figures,
-            untrained_validation=self._validation(0).figures,
-            threshold=best.threshold,
-        )
+        last_group = self._optimiser.param_groups[-1]["params"]
+        updates = max((int(self._optimiser.state[p].get("step", 0)) for p in last_group), default=0)
+        return Fit(self._models["best"], self._best_epoch, self._validations(), updates)  # type: ignore[arg-type]
 
     def _train_epoch(self, epoch: int, advance: Callable[[], object]) -> dict[str, float]:
-        random = np.random.default_rng([self._config.seed, epoch])
-        batch_count = self._samples.batch_count(self._config.batch_size)
-        logged: dict[str, list[Tensor]] = defaultdict(list)
-        self._head.train()
-        rate = self._config.learning_rate if epoch > self._calibration_epochs else 0
-        self._optimiser.param_groups[0]["lr"] = rate
-        with seeded(int(random.integers(2**63)), self._device), _tensor_cores():
-            for step, batch in enumerate(
-                self._samples.epoch(self._config.batch_size, random), (epoch - 1) * batch_count + 1
-            ):
-                terms = self._graphed(rate, *batch) if self._graphed else self._step(*batch)
-                self._average(step)
-                for name, value in terms.items():
-                    logged[name].append(value)
+        stage, random = self._stage, np.random.default_rng([self._config.seed, epoch])
+        stage.head.train()
+        decay = 0.1 ** sum(epoch > last for last in self._config.decay_epochs)
+        rates = tuple(rate * decay for rate in stage.learning_rates(epoch))
+        for group, rate in zip(self._optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate
+        with (
+            seeded(int(random.integers(2**63)), self._device),
+            _tensor_cores(),
+            closing(stage.batches(random, len(self._steps))) as batches,
+        ):
+            if self._steps:
+                _generator(self._device).set_state(self._random_state)
+            for batch in batches:
+                self._steps.append(self._update(batch, rates) if batch else {})
+                self._average((epoch - 1) * stage.batch_count + len(self._steps))
                 advance()
-        means = {name: float(torch.stack(values).mean()) for name, values in logged.items()}
-        if broken := [name for name, value in means.items() if not np.isfinite(value)]:
+                if self._save_is_due(_SAVE_SECONDS):
+                    self._random_state = _generator(self._device).get_state()
+                    self._save()
+        self._require_finite()
+        logged, self._steps = [terms for terms in self._steps if terms], []
+        if not logged:
             raise InputError(
-                f"{self._run}: {', '.join(broken)} stopped being finite in epoch {epoch}; "
-                f"train into another folder with a learning_rate below {self._config.learning_rate}"
+                f"{self._path.parent}: no batch of epoch {epoch} could be read; restore the videos"
             )
-        return means
+        return {name: math.fsum(terms[name] for terms in logged) / len(logged) for name in logged[0]}
 
-    def _step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    def _update(self, batch: Batch, rates: tuple[float, ...]) -> dict[str, Any]:
+        if self._graphed:  # reading a value would stall the GPU, so these are checked later
+            return self._graphed(rates, *batch.inputs)
+        with sharing(batch.share if self._ranks.count > 1 else None):
+            # Processes average their gradients, but their shares of the batch may differ.
+            terms = self._step(batch.share.fraction * self._ranks.count, *batch.inputs)
+        values = _numbers(self._ranks.mean(terms, batch.share))
+        if broken := _broken(values):
+            self._diverged(f"{broken} stopped being finite on {some_of(batch.video_ids)},")
+        return values
+
+    def _step(self, weight: float, *inputs: Any) -> dict[str, Tensor]:
         self._optimiser.zero_grad()
-        terms = self._head.training_step(features, mask, labels)
-        terms["loss"].backward()
-        torch.nn.utils.clip_grad_norm_(self._head.parameters(), _GRADIENT_NORM_LIMIT)
-        self._optimiser.step()
+        terms = self._stage.backward(lambda loss: self._scaler.scale(loss * weight), *inputs)
+        self._scaler.unscale_(self._optimiser)
+        torch.nn.utils.clip_grad_norm_(self._stage.model.parameters(), _GRADIENT_NORM_LIMIT)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
         return {name: value.detach() for name, value in terms.items()}
 
     @torch.no_grad()
     def _average(self, step: int) -> None:
         """A moving average whose window grows with training, so that one setting suits every length."""
-        if self._averaged is not self._head:
-            averaged, latest = ([*head.parameters()] for head in (self._averaged, self._head))
-            get_ema_multi_avg_fn(decay=1 - 4 / (step + 3))(averaged, latest, step)
-            for averaged_buffer, buffer in zip(self._averaged.buffers(), self._head.buffers(), strict=True):
+        averaged, latest = self._candidate, self._stage.model
+        if averaged is not latest:
+            update = get_ema_multi_avg_fn(decay=1 - 4 / (step + 3))
+            update([*averaged.parameters()], [*latest.parameters()], step)
+            for averaged_buffer, buffer in zip(averaged.buffers(), latest.buffers(), strict=True):
                 averaged_buffer.copy_(buffer)
+
+    def _require_finite(self) -> None:
+        self._steps = [_numbers(terms) for terms in self._steps]
+        if broken := next(filter(None, map(_broken, self._steps)), None):
+            self._diverged(f"{broken} stopped being finite")
+        if not all(parameter.isfinite().all() for parameter in self._stage.model.parameters()):
+            self._diverged("the weights stopped being finite")
+
+    def _diverged(self, cause: str) -> NoReturn:
+        raise InputError(
+            f"{self._path.parent}: {cause} in epoch {len(self._history)}; {self._path.name} holds the last "
+            f"good state; train into another folder with {self._stage.remedy}"
+        )
 
     def _record(self, losses: dict[str, float]) -> None:
         epoch = len(self._history)
-        self._history.append({"epoch": epoch, "train": losses, "val": asdict(self._validate(self._averaged))})
-        if self._best_epoch() == epoch:
-            self._best.load_state_dict(self._averaged.state_dict())
+        validation = self._stage.validate(self._candidate, epoch)
+        if not math.isfinite(validation.loss):
+            self._diverged("the validation scores stopped being finite")
+        self._history.append({"epoch": epoch, "train": losses, "val": asdict(validation)})
+        if self._stage.chosen_epoch(self._validations()) == epoch:
+            self._best_epoch = epoch
+            self._models["best"].load_state_dict(self._candidate.state_dict())
+        if self._ranks.leads:
+            self._curves.update(self._stage.name, self._history)
 
-    def _validation(self, epoch: int) -> Validation:
-        return Validation(**self._history[epoch]["val"])
+    def _validations(self) -> list[Validation]:
+        return [Validation(**row["val"]) for row in self._history]
 
-    def _best_epoch(self) -> int:
-        return chosen_epoch([Validation(**row["val"]) for row in self._history], self._calibration_epochs)
-
-    def _heads(self) -> torch.nn.ModuleDict:
-        heads = {"latest": self._head, "best": self._best}
-        return torch.nn.ModuleDict(
-            heads | ({"averaged": self._averaged} if self._config.average_weights else {})
-        )
-
-    def _write_metrics(self) -> None:
-        write_bytes(
-            self._run / METRICS_FILE, "".join(f"{json.dumps(row)}\n" for row in self._history).encode()
-        )
+    def _save_is_due(self, least_seconds: float) -> bool:
+        wait_seconds = max(least_seconds, _WORK_PER_SAVE * self._save_seconds)
+        return self._ranks.leads and time.monotonic() >= self._saved_at + wait_seconds
 
     def _save(self) -> None:
-        tensors = self._heads().state_dict()
-        for number, moments in self._optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser.{number}.{name}": value for name, value in moments.items()}
-        tensors["history"] = torch.frombuffer(
-            bytearray(json.dumps(self._history).encode()), dtype=torch.uint8
-        )
-        save_tensors(self._run / CHECKPOINT_FILE, tensors)
-        self._write_metrics()
+        if not self._ranks.leads:
+            return
+        started = time.monotonic()
+        self._require_finite()
+        notes = {
+            "history": self._history,
+            "best_epoch": self._best_epoch,
+            "steps": self._steps,
+            "scaler": self._scaler.state_dict(),
+            "device": self._device.type,
+        }
+        save_checkpoint(self._path, self._models, self._optimiser, self._random_state, notes)
+        self._curves.save()
+        self._saved_at = time.monotonic()
+        self._save_seconds = self._saved_at - started
 
     def _resume(self) -> None:
-        path = self._run / CHECKPOINT_FILE
-        try:
-            tensors = read_tensors(path)
-        except WeightsError as error:
-            raise InputError(f"{path}: damaged; delete it to start this run again") from error
-        self._history = json.loads(tensors.pop("history").numpy().tobytes())
-        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key in [key for key in tensors if key.startswith("optimiser.")]:
-            _, number, name = key.split(".")
-            state[int(number)][name] = tensors.pop(key).clone()
-        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": dict(state)})
-        self._heads().load_state_dict(tensors)
+        random_state, notes = load_checkpoint(self._path, self._models, self._optimiser)
+        self._history, self._best_epoch, self._steps = notes["history"], notes["best_epoch"], notes["steps"]
+        if notes["device"] == self._device.type:  # another kind of device has other random numbers anyway
+            self._random_state = random_state
+        else:
+            self._random_state = torch.Generator(self._device).manual_seed(self._config.seed).get_state()
+        if notes["scaler"]:
+            self._scaler.load_state_dict(notes["scaler"])
+        if self._ranks.leads:
+            self._curves.update(self._stage.name, self._history)
+            self._curves.save()
+        self._saved_at = time.monotonic()
+
+
+def _numbers(terms: dict[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in terms.items()}
+
+
+def _broken(values: dict[str, float]) -> str:
+    return ", ".join(name for name, value in values.items() if not math.isfinite(value))

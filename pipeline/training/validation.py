@@ -1,20 +1,23 @@
-"""Choosing the checkpoint and the alarm threshold, on validation videos alone."""
+"""Judging a model, and setting its alarm threshold, on validation videos alone."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ...data.shard import VideoFeatures
+from ...data.splits import require_both_kinds
 from ...data.store import Store
 from ...data.video import Video
 from ...models.heads.base import Head
-from ..evaluation.cases import Case, join
+from ..config import TrainConfig
+from ..evaluation.cases import join
 from ..evaluation.metrics import figure, score_figures
 from ..evaluation.protocols import PROTOCOLS
 from ..events import top_mean
 from ..scoring import score_videos
-
-_NORMAL_VIDEOS_BELOW_THRESHOLD = 0.9
+from ..thresholds import alarm_threshold, false_alarms_per_hour, hours
+from .ranks import Ranks
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Validation:
     """The cross-entropy of the videos' scores."""
     threshold: float
     video_count: int
+    false_alarms_per_hour: float = 0.0
+    normal_hours: float = 0.0
+    frozen: Sequence[float] | None = None
+    """For a finetuned model, the frozen one's merit and loss on the same videos."""
 
     @property
     def merit(self) -> float:
@@ -34,19 +41,42 @@ class Validation:
         return float(np.mean(by_frame or [self.figures["video_auc"] or 0]))
 
 
-def validate(head: Head, store: Store, videos: Sequence[Video], chunk_steps: int) -> Validation:
-    protocol = PROTOCOLS["lasvad"]
-    scores = score_videos(head, (store[video.id] for video in videos), chunk_steps)
-    cases = [join(video, own, protocol) for video, own in zip(videos, scores, strict=True)]
-    figures = {name: figure(draws) for name, draws in score_figures(cases, protocol).items()}
-    chances = [top_mean(c.scores.scores) if c.anomalous else 1 - top_mean(c.scores.scores) for c in cases]
-    loss = float(-np.log(np.maximum(chances, 1e-7)).mean())
-    return Validation(figures, loss, alarm_threshold(cases), len(cases))
+@dataclass(frozen=True)
+class Validator:
+    """Each process scores some of the videos, and all get the same result."""
 
+    videos: Sequence[Video]
+    store: Store
+    classes: list[str]
+    config: TrainConfig
+    ranks: Ranks
 
-def alarm_threshold(cases: Sequence[Case]) -> float:
-    """The score that nine in ten normal videos never pass; higher, up to 0.5, where anomalies leave room."""
-    normal = [case.scores.scores.max() for case in cases if not case.anomalous]
-    anomalous = [case.scores.scores.max() for case in cases if case.anomalous]
-    quiet = float(np.quantile(normal, _NORMAL_VIDEOS_BELOW_THRESHOLD))
-    return max(quiet, min(0.5, (quiet + float(np.median(anomalous))) / 2))
+    @property
+    def own_videos(self) -> Sequence[Video]:
+        return self.videos[self.ranks.rank :: self.ranks.count]
+
+    def of_stored(self, head: Head, without: Container[str] = ()) -> Validation:
+        return self.of(head, (self.store[video.id] for video in self.own_videos if video.id not in without))
+
+    def of(self, head: Head, own_features: Iterable[VideoFeatures]) -> Validation:
+        parts = self.ranks.gathered(list(score_videos(head, own_features, self.config.max_steps)))
+        scores = {video.id: video for part in parts for video in part}
+        videos = [video for video in self.videos if video.id in scores]
+        require_both_kinds(videos, "the dataset", "readable validation")
+        if not all(np.isfinite(video.scores).all() for video in scores.values()):
+            return Validation({}, np.nan, np.nan, len(videos))
+        protocol = PROTOCOLS["lasvad"]
+        cases = [join(video, scores[video.id], protocol) for video in videos]
+        figures = {name: figure(draws) for name, draws in score_figures(cases, protocol).items()}
+        normal = [case.scores for case in cases if not case.anomalous]
+        anomalous = [case.scores for case in cases if case.anomalous]
+        chances = [top_mean(v.scores) for v in anomalous] + [1 - top_mean(v.scores) for v in normal]
+        threshold = alarm_threshold(normal, anomalous, self.config.false_alarms_per_hour)
+        return Validation(
+            figures,
+            float(-np.log(np.maximum(chances, 1e-7)).mean()),
+            threshold,
+            len(cases),
+            false_alarms_per_hour(normal, self.classes, self.config.events, threshold),
+            hours(normal),
+        )

@@ -1,0 +1,34 @@
+"""Sharing videos among workers, so that each has about as much to do."""
+
+import heapq
+from collections.abc import Sequence
+
+from ..data.fingerprint import size_and_time
+from ..data.video import Video
+
+
+def size_bytes(video: Video) -> int:
+    try:
+        return size_and_time(video.path)[0]
+    except OSError:
+        return 0
+
+
+def lengths(videos: Sequence[Video]) -> list[int]:
+    """In frames if the dataset states them all; else file size, which costs nothing to learn."""
+    if all(video.frame_count for video in videos):
+        return [video.frame_count or 0 for video in videos]
+    return [size_bytes(video) + 1 for video in videos]
+
+
+def balanced_parts(videos: Sequence[Video], count: int) -> list[list[Video]]:
+    """The longest video goes first, each to the part that has least. Every machine gets the same parts."""
+    parts: list[list[Video]] = [[] for _ in range(count)]
+    loads = [(0, number) for number in range(count)]
+    for length, video in sorted(
+        zip(lengths(videos), videos, strict=True), key=lambda pair: (-pair[0], pair[1].id)
+    ):
+        load, number = loads[0]
+        parts[number].append(video)
+        heapq.heapreplace(loads, (load + length, number))
+    return parts

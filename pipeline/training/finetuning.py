@@ -1,0 +1,194 @@
+"""Training a head and the last blocks of its backbone together, from raw video."""
+
+import copy
+import logging
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...data.errors import InputError
+from ...data.fingerprint import Fingerprint
+from ...data.shard import VideoFeatures
+from ...data.video import Video
+from ...extract.backbone import Backbone
+from ...extract.decoding import Attempt, Decoded, Failure, Request, Source
+from ...extract.encoder import Encoder
+from ...extract.loader import Clips, load_clips
+from ...extract.runner import encode_videos
+from ...extract.variation import Variation
+from ...models.heads.base import Head
+from ...models.heads.sharing import Share
+from ..config import BackboneConfig
+from ..run import FINETUNE_CHECKPOINT_FILE, RunRecord
+from ..scoring import padded
+from .selection import chosen_finetuning_epoch
+from .stage import Batch, Stage, balanced_batches, batches_per_epoch, label_rows
+from .validation import Validation, Validator
+
+log = logging.getLogger(__name__)
+
+
+def draw_variation(config: BackboneConfig, crops: int, random: np.random.Generator) -> Variation:
+    brightness, contrast = random.uniform(1 - config.lighting, 1 + config.lighting, 2).tolist()
+    return Variation(
+        config.segments,
+        seed=int(random.integers(2**63)),
+        delay=config.jitter * random.random(),
+        zoom=random.uniform(config.min_zoom, 1),
+        window=(random.random(), random.random()),
+        mirrored=config.mirror and random.random() < 0.5,
+        brightness=brightness,
+        contrast=contrast,
+        crop=int(random.integers(crops)),
+    )
+
+
+class FinetuneStage(Stage):
+    """Epoch 0 is the frozen model: `head` has been trained on the features that `validator` has stored."""
+
+    name = "finetune"
+    checkpoint_file = FINETUNE_CHECKPOINT_FILE
+
+    def __init__(
+        self,
+        head: Head,
+        encoder: Encoder,
+        videos: Sequence[Video],
+        validator: Validator,
+        record: RunRecord,
+        decoder: str,
+    ) -> None:
+        config = self._config = record.config.backbone
+        assert config.epochs and record.config.learning_rate
+        batch_count = batches_per_epoch(len(videos), config.batch_size)
+        super().__init__(copy.deepcopy(head), validator.ranks, config.epochs, batch_count)
+        blocks = None if config.blocks == "all" else config.blocks
+        self.backbone = Backbone(encoder, blocks, config.precision, config.chunk_size)
+        self.model["backbone"] = self.backbone.tail
+        self.scales_loss = self.backbone.dtype == torch.float16
+        self.remedy = f"a backbone.learning_rate below {config.learning_rate}"
+        self.remedy += ", or backbone.precision: bfloat16" * self.scales_loss
+        self.failed: dict[str, str] = {}
+        """Videos that could not be read and are left out."""
+        self._tail = self.ranks.parallel(self.backbone.tail)
+        self._frozen_head, self._head_rate = head, record.config.learning_rate
+        self._videos, self._labels = videos, label_rows(videos, list(record.classes))
+        self._recipe, self._decoder, self._validator = encoder.recipe, decoder, validator
+        self._members = record.train | record.val
+        self._known: dict[str, Source] = {}
+
+    def parameter_groups(self) -> list[list[nn.Parameter]]:
+        return [list(self.head.parameters()), list(self.backbone.tail.parameters())]
+
+    def learning_rates(self, epoch: int) -> list[float]:
+        return [self._head_rate, self._config.learning_rate]
+
+    def batches(self, random: np.random.Generator, skipped: int) -> Generator[Batch | None]:
+        # Drawn for every video, readable or not, so that one's failure changes nothing for the others.
+        plan = balanced_batches(self._labels[:, 0].bool().numpy(), self._config.batch_size, random)
+        share = self.ranks.share(plan.shape[1])
+        steps = []
+        for numbers in plan.tolist():
+            drawn = [(n, draw_variation(self._config, self._recipe.crops, random)) for n in numbers]
+            steps.append(
+                {
+                    Request(video, variation, self._known.get(video.id)): number
+                    for number, variation in drawn[share.start : share.end]
+                    if (video := self._videos[number]).id not in self.failed
+                }
+            )
+        steps = steps[skipped:]
+        with load_clips(
+            [list(step) for step in steps], self._recipe, self.head.device, self._decoder
+        ) as loaded:
+            for step, clips in zip(steps, loaded, strict=False):
+                yield self._batch(step, clips)
+
+    def _batch(self, numbers: dict[Request, int], clips: Clips) -> Batch | None:
+        attempts = []
+        for request, outcome in clips.outcomes.items():
+            if not isinstance(outcome, Decoded):
+                self._leave_out(request.video, str(outcome))
+            elif self._unchanged(request.video, outcome.attempt.source.fingerprint):
+                attempts.append(outcome.attempt)
+                self._known[request.video.id] = outcome.attempt.source
+        parts = self.ranks.gathered([(a.request.video.id, len(a.clips)) for a in attempts])
+        if not all(parts):
+            return None
+        edges = [0, *accumulate(map(len, parts))]
+        video_ids, lengths = zip(*(video for part in parts for video in part), strict=True)
+        labels = self._labels[[numbers[attempt.request] for attempt in attempts]].to(self.head.device)
+        share = Share(edges[self.ranks.rank], edges[self.ranks.rank + 1], edges[-1])
+        return Batch((clips, attempts, labels, max(lengths)), share, list(video_ids))
+
+    def backward(self, scale: Callable[[Tensor], Tensor], *inputs: Any) -> dict[str, Tensor]:
+        try:
+            return self._backward(scale, *inputs)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"{self.head.device} ran out of memory on {self.backbone.chunk_size} clips at once; "
+                "lower backbone.chunk_size and run again, which resumes"
+            ) from error
+
+    def _backward(
+        self,
+        scale: Callable[[Tensor], Tensor],
+        clips: Clips,
+        attempts: list[Attempt],
+        labels: Tensor,
+        steps: int,
+    ) -> dict[str, Tensor]:
+        terms: dict[str, Tensor] = {}
+
+        def through_head(features: Tensor) -> None:
+            sequences = list(features.split([len(attempt.clips) for attempt in attempts]))
+            terms.update(self.losses(*padded(sequences, self.head.device, steps), labels))
+            terms["feature_length"] = features.norm(dim=1).mean()
+            scale(terms["loss"]).backward()
+
+        self.backbone.backpropagate(
+            self._tail, lambda: clips.chunks(attempts, self.backbone.chunk_size), through_head
+        )
+        return terms
+
+    def validate(self, model: nn.ModuleDict, epoch: int) -> Validation:
+        validator = self._validator
+        if epoch == 0:
+            return validator.of_stored(self._frozen_head)
+        validation = validator.of(cast(Head, model["head"]), self._encoded(model["backbone"]))
+        for failed in self.ranks.gathered(self.failed):
+            self.failed |= failed
+        frozen = validator.of_stored(self._frozen_head, without=self.failed)
+        return replace(validation, frozen=(frozen.merit, frozen.loss))
+
+    def _encoded(self, tail: nn.Module) -> Iterator[VideoFeatures]:
+        """This process's validation videos, as extraction would give them, in a fixed order."""
+        videos = {video.id: video for video in self._validator.own_videos if video.id not in self.failed}
+        found = {}
+        with encode_videos(list(videos.values()), self.backbone.encoder(tail), self._decoder) as events:
+            for event in events:
+                if isinstance(event, Failure):
+                    self._leave_out(event.video, str(event))
+                elif isinstance(event, VideoFeatures) and self._unchanged(
+                    videos[event.id], event.fingerprint
+                ):
+                    found[event.id] = event
+        yield from (found.pop(video_id) for video_id in sorted(found))
+
+    def chosen_epoch(self, history: Sequence[Validation]) -> int:
+        return chosen_finetuning_epoch(history, self._config.always_keep)
+
+    def _unchanged(self, video: Video, fingerprint: Fingerprint) -> bool:
+        if not (same := fingerprint.sha256 == self._members[video.id].sha256):
+            self._leave_out(video, f"{video.path}: it has changed since training began; restore it")
+        return same
+
+    def _leave_out(self, video: Video, reason: str) -> None:
+        if video.id not in self.failed:
+            log.warning("left out of finetuning: %s", reason)
+            self.failed[video.id] = reason

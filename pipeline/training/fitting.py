@@ -1,0 +1,118 @@
+"""The stages of a run, one after the other, and the files that they leave."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+from ...data.errors import some_of
+from ...data.files import atomic_path
+from ...data.store import Store
+from ...data.video import Video
+from ...extract.weights import FINETUNED_FILE, ORIGINAL_FILE
+from ...models.checkpoints import file_sha256
+from ...models.heads.base import Head
+from ..features import FeatureSource
+from ..members import seen_in_training
+from ..run import (
+    CHECKPOINT_FILE,
+    FINETUNE_CHECKPOINT_FILE,
+    WEIGHTS_FILE,
+    Finetuning,
+    Outcome,
+    RunRecord,
+    build_head,
+    save_tensors,
+)
+from .curves import Curves
+from .finetuning import FinetuneStage
+from .frozen import FrozenStage
+from .ranks import Ranks
+from .samples import Samples
+from .trainer import Fit, Trainer, seeded
+from .validation import Validator
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Fitting:
+    run: Path
+    record: RunRecord
+    source: FeatureSource
+    store: Store
+    train_videos: Sequence[Video]
+    val_videos: Sequence[Video]
+    ranks: Ranks
+
+    def fit(self, cache_gb: float | None, decoder: str, own_weights: bool, progress: bool) -> Outcome:
+        """A finetuned run carries the user's `own_weights` if it keeps them, so it never needs them again."""
+        run, record, config = self.run, self.record, self.record.config
+        if self.ranks.leads and (copies := seen_in_training(record.train, record.val)):
+            log.warning(
+                "%d validation videos are copies of training videos: %s", len(copies), some_of(copies)
+            )
+        validator = Validator(self.val_videos, self.store, list(record.classes), config, self.ranks)
+        with closing(Curves(run)) as curves:
+            frozen = Trainer(self._frozen_stage(validator, cache_gb), config, run, curves).fit(progress)
+            stage = tuned = None
+            if config.finetune:
+                head, encoder = cast(Head, frozen.model["head"]), self.source.extractor()
+                stage = FinetuneStage(head, encoder, self.train_videos, validator, record, decoder)
+                tuned = Trainer(stage, config, run, curves).fit(progress)
+        return self.ranks.from_lead(lambda: self._finish(frozen, stage, tuned, own_weights))
+
+    def _frozen_stage(self, validator: Validator, cache_gb: float | None) -> FrozenStage:
+        record, config, device = self.record, self.record.config, self.source.device
+        texts = self.source.class_texts(record.classes) if config.head == "lasvad" else None
+        samples = Samples(
+            self.store, self.train_videos, list(record.classes), config.max_steps, device, cache_gb
+        )
+        with seeded(config.seed, device):
+            head = build_head(config, record.dim, texts, record.aligned)
+        head.to(device).fit_inputs(*samples.overview())
+        self.ranks.from_lead(lambda: record.write(self.run))
+        return FrozenStage(head, samples, validator.of_stored, config, self.ranks)
+
+    def _finish(
+        self, frozen: Fit, stage: FinetuneStage | None, tuned: Fit | None, own_weights: bool
+    ) -> Outcome:
+        """The record comes last but for the checkpoints, so a run killed before it resumes to this point."""
+        run, record = self.run, self.record
+        kept, finetuning = frozen, None
+        if stage and tuned:
+            best = max(tuned.history[1:], key=lambda validation: (validation.merit, -validation.loss))
+            finetuning = Finetuning(
+                epoch=tuned.epoch,
+                steps=tuned.updates,
+                frozen_validation=tuned.history[0].figures,
+                finetuned_validation=(tuned.history[tuned.epoch] if tuned.epoch else best).figures,
+                frozen_weights_sha256=record.recipe["weights_sha256"],
+                failed=stage.failed,
+            )
+            if tuned.epoch:
+                kept = tuned
+                stage.backbone.tail.load_state_dict(tuned.model["backbone"].state_dict())
+                save_tensors(run / FINETUNED_FILE, stage.backbone.checkpoint())
+                record.recipe = record.recipe | {"weights_sha256": file_sha256(run / FINETUNED_FILE)}
+            elif own_weights:
+                with atomic_path(run / ORIGINAL_FILE) as partial:
+                    shutil.copyfile(self.source.encoder.weights_file(), partial)
+        validation = kept.history[kept.epoch]
+        record.outcome = Outcome(
+            epoch=frozen.epoch,
+            validation=validation.figures,
+            untrained_validation=frozen.history[0].figures,
+            threshold=validation.threshold,
+            false_alarms_per_hour=validation.false_alarms_per_hour,
+            normal_hours=validation.normal_hours,
+            finetuning=finetuning,
+        )
+        save_tensors(run / WEIGHTS_FILE, kept.model["head"].state_dict())
+        record.write(run)
+        for name in (FINETUNE_CHECKPOINT_FILE, CHECKPOINT_FILE):
+            (run / name).unlink(missing_ok=True)
+        return record.outcome

@@ -1,0 +1,92 @@
+"""The processes that `torchrun` starts for one training run. Without it, there is one."""
+
+import atexit
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from ...data.errors import InputError
+from ...extract.hardware import resolve_device
+from ...models.heads.sharing import Share
+
+Value = TypeVar("Value")
+
+_PATIENCE = timedelta(days=2)  # one process may extract for hours after another is done
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Every process must call `gathered`, `from_lead`, `parallel` and `mean` in the same order."""
+
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the lead writes the run's files."""
+        return self.rank == 0
+
+    def gathered(self, value: Value) -> list[Value]:
+        values = [value] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def from_lead(self, action: Callable[[], Value]) -> Value:
+        """The lead's result, or its refusal, on every process."""
+        result: Any = None
+        try:
+            result = action() if self.leads else None
+        except InputError as error:
+            result = error
+        if isinstance(result := self.gathered(result)[0], InputError):
+            raise result
+        return result
+
+    def share(self, total: int) -> Share:
+        if total < self.count:
+            raise InputError(
+                f"a batch of {total} cannot be shared among {self.count} processes; "
+                "raise batch_size, or start fewer"
+            )
+        return Share(self.rank * total // self.count, (self.rank + 1) * total // self.count, total)
+
+    def parallel(self, module: nn.Module) -> nn.Module:
+        return module if self.count == 1 else DistributedDataParallel(module)
+
+    def mean(self, terms: dict[str, Tensor], share: Share) -> dict[str, Tensor]:
+        """Means over this process's videos to means over the whole batch."""
+        if self.count == 1:
+            return terms
+        values = torch.stack(list(terms.values())) * share.fraction
+        distributed.all_reduce(values)
+        return dict(zip(terms, values, strict=True))
+
+
+def join(device: str) -> tuple[Ranks, str]:
+    """This process's place among the others, and the device that `device` means for it."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
+        return Ranks(), device
+    on_gpu = resolve_device(device).type == "cuda"
+    if on_gpu:
+        if device.lower() not in ("auto", "cuda"):
+            raise InputError(
+                f"under torchrun each process takes its own GPU, not '{device}'; use --device auto"
+            )
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(resolve_device(device))
+    if not distributed.is_initialized():
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+        atexit.register(_leave)
+    return Ranks(distributed.get_rank(), distributed.get_world_size()), device
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
