@@ -13,7 +13,7 @@ from torch import Tensor
 from ..data.errors import InputError
 from ..data.files import PathLike
 from ..models.checkpoints import file_sha256
-from ..models.encoders.clip import Clip
+from ..models.encoders.clip import Clip, is_plain_vit
 from ..models.encoders.trainable import SplitNetwork
 from ..models.encoders.video import VIDEO_NETWORKS, for_inference, load_video_network, split_video_network
 from .hardware import resolve_device
@@ -41,6 +41,11 @@ class Encoder:
             self.batch_size = max(self.batch_size, _CUDA_BATCH_CLIPS)
         self.dtype = torch.float16 if self.device.type == "cuda" else torch.float32
         with weights_errors():
+            if recipe.fast and not (self.has_text and is_plain_vit(recipe.encoder)):
+                raise InputError(
+                    f"{recipe.encoder} has no fast form; leave out --fast, or use a plain CLIP ViT "
+                    "such as the clip recipe's"
+                )
             self.recipe, self._weights = identified(recipe, weights)
 
     def weights_file(self) -> Path:
@@ -83,7 +88,8 @@ class Encoder:
                 loaded = load_video_network(recipe.encoder, self.weights_file())
             network = for_inference(loaded, self.device, self.dtype)
         elif self._clip.image_size == recipe.crop_size:
-            network = self._clip.image_tower(self.device, self.dtype)
+            tower = self._clip.fast_image_tower if recipe.fast else self._clip.image_tower
+            network = tower(self.device, self.dtype)
         else:
             raise InputError(
                 f"{recipe.encoder} takes {self._clip.image_size}-pixel crops, but the recipe's crop_size is "

@@ -56,6 +56,7 @@ class Recipe(BaseModel):
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.26862954, 0.26130258, 0.27577711)
     subtract_mean_clip: bool = False
     pooling: Literal["none", "sultani"] = "none"
+    fast: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -87,14 +88,19 @@ class Recipe(BaseModel):
         return self
 
     def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        # A record without `fast` is exact, so an exact recipe has to equal it.
+        return self.model_dump(mode="json", exclude=None if self.fast else {"fast"})
 
 
 RecipeLike = Recipe | PathLike | Mapping[str, Any]
 
 
 def load_recipe(
-    recipe: RecipeLike = "clip", *, crops: int | None = None, stride_seconds: float | None = None
+    recipe: RecipeLike = "clip",
+    *,
+    crops: int | None = None,
+    stride_seconds: float | None = None,
+    fast: bool | None = None,
 ) -> Recipe:
     """A recipe's name; an open_clip `MODEL/TAG`; or changes to one, as a mapping or a YAML file."""
     if isinstance(recipe, Mapping):
@@ -103,6 +109,8 @@ def load_recipe(
         is_file = str(recipe) not in _shipped() and Path(recipe).is_file()
         recipe = _derived(read_mapping(Path(recipe)), recipe) if is_file else _named(str(recipe))
     changes: dict[str, Any] = {} if stride_seconds is None else {"stride_seconds": stride_seconds}
+    if fast is not None:
+        changes["fast"] = fast
     if crops is not None:
         changes["crops"] = crops
         if crops >= 5 and recipe.short_side == recipe.crop_size:  # else top and bottom corners would coincide

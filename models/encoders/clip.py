@@ -13,9 +13,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
+from .fast import fast_vit
+from .onednn import has_int8
 from .trainable import SplitNetwork, ViTTail, trainable
 from .video import describe
 from .vit import InferenceViT
+
+log = logging.getLogger(__name__)
 
 _TEXT_BATCH = 64
 # A tower whose config sets nothing but these is OpenAI's architecture, which the shortcuts here assume.
@@ -80,6 +84,11 @@ def _config(name: str) -> dict[str, Any]:
     return config
 
 
+def is_plain_vit(name: str) -> bool:
+    vision = _config(name)["vision_cfg"]
+    return vision.keys() <= _PLAIN_VISION and isinstance(vision.get("layers", 0), int)
+
+
 def _image_size(config: dict[str, Any]) -> int:
     size = config["vision_cfg"].get("image_size", 224)  # open_clip's default
     if not isinstance(size, int):
@@ -91,15 +100,15 @@ def _create(name: str) -> Any:
     """Any architecture, with real storage: some hold tables that their files do not."""
     import open_clip
 
-    log = logging.getLogger(open_clip.create_model.__module__)
-    was_disabled, log.disabled = log.disabled, True  # it would warn that the weights are random
+    theirs = logging.getLogger(open_clip.create_model.__module__)
+    was_disabled, theirs.disabled = theirs.disabled, True  # it would warn that the weights are random
     try:
         with torch.random.fork_rng(devices=[]):
             return open_clip.create_model(name, pretrained_text=False)
     except (ImportError, OSError, RuntimeError) as error:
         raise _incomplete(f"build {name}", error) from error
     finally:
-        log.disabled = was_disabled
+        theirs.disabled = was_disabled
 
 
 def _incomplete(action: str, error: Exception) -> WeightsError:
@@ -135,11 +144,10 @@ class Clip:
         import open_clip
 
         config = _config(name)
-        vision = config["vision_cfg"]
         self.image_size = _image_size(config)
         self.dim: int = config["embed_dim"]
         self._name = name
-        self._plain_vision = vision.keys() <= _PLAIN_VISION and isinstance(vision.get("layers", 0), int)
+        self._plain_vision = is_plain_vit(name)
         self._plain_text = config.keys() <= _PLAIN_MODEL and config["text_cfg"].keys() <= _PLAIN_TEXT
         tensors = read_checkpoint(weights)
         if not any(key.startswith("visual.") for key in tensors):
@@ -173,6 +181,13 @@ class Clip:
         if self._plain_vision:
             return InferenceViT(self._model.visual, device, dtype)
         return _OwnForward(copy.deepcopy(self._model.visual), self.image_size).to(device, dtype)
+
+    def fast_image_tower(self, device: torch.device, dtype: torch.dtype) -> ImageTower:
+        """Of a plain ViT only."""
+        if has_int8(device, dtype):
+            return fast_vit(self._model.visual)
+        log.warning("--fast speeds up only x86 CPUs with AVX2; this %s computes the exact features", device)
+        return self.image_tower(device, dtype)
 
     def split(self, blocks: int | None, device: torch.device, dtype: torch.dtype) -> SplitNetwork:
         """The image tower, whose last `blocks` transformer blocks then belong to the result."""

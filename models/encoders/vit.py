@@ -1,5 +1,7 @@
 """open_clip's vision transformer, rearranged to compute the same function with less work."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +11,8 @@ from torch.nn import functional
 from .onednn import has_onednn
 
 _QUICK_GELU_SLOPE = 1.702
+MakeLinear = Callable[[Tensor, Tensor], Callable[..., Tensor]]
+"""From a weight and a bias, a layer that is called like `_Linear`. It may overwrite its input."""
 
 
 class _Linear:
@@ -41,20 +45,22 @@ def _centred(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Block:
-    def __init__(self, block: Any, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, block: Any, before_attention: MakeLinear, after_attention: MakeLinear) -> None:
         attention, mlp = block.attn, block.mlp
         self._head_count = attention.num_heads
         self._eps = block.ln_1.eps
         self._quick_gelu = type(mlp.gelu).__name__ == "QuickGELU"
         # QuickGELU(x) is SiLU(1.702 x) / 1.702: one pass over the widest tensor instead of three.
         slope = _QUICK_GELU_SLOPE if self._quick_gelu else 1.0
+        self._qkv = before_attention(
+            *_after_norm(block.ln_1, attention.in_proj_weight, attention.in_proj_bias)
+        )
         layers = [
-            _after_norm(block.ln_1, attention.in_proj_weight, attention.in_proj_bias),
             _centred(attention.out_proj.weight, attention.out_proj.bias),
             _after_norm(block.ln_2, mlp.c_fc.weight * slope, mlp.c_fc.bias * slope),
             _centred(mlp.c_proj.weight / slope, mlp.c_proj.bias),
         ]
-        self._qkv, self._merge, self._expand, self._contract = (_Linear(*p, device, dtype) for p in layers)
+        self._merge, self._expand, self._contract = (after_attention(*layer) for layer in layers)
 
     def __call__(self, tokens: Tensor, kept: int) -> Tensor:
         """(batch, tokens, width) to the first `kept` tokens' outputs, (batch, kept, width)."""
@@ -76,9 +82,14 @@ class InferenceViT:
     """Normalised images (batch, 3, size, size) to embeddings (batch, dim). No gradients."""
 
     def __init__(
-        self, visual: Any, device: torch.device, dtype: torch.dtype, block_count: int | None = None
+        self,
+        visual: Any,
+        device: torch.device,
+        dtype: torch.dtype,
+        block_count: int | None = None,
+        linear: MakeLinear | None = None,
     ) -> None:
-        """With a `block_count`, only `tokens` is of use."""
+        """With a `block_count`, only `tokens` is of use. `linear` makes the layers that take every token."""
 
         def placed(tensor: Tensor) -> Tensor:
             return tensor.to(device, dtype)
@@ -89,7 +100,11 @@ class InferenceViT:
         self._class_token = placed(visual.class_embedding)
         self._positions = placed(visual.positional_embedding)
         self._first_norm = placed(visual.ln_pre.weight), placed(visual.ln_pre.bias), visual.ln_pre.eps
-        self._blocks = [_Block(block, device, dtype) for block in visual.transformer.resblocks[:block_count]]
+        exact, blocks = partial(_Linear, device=device, dtype=dtype), visual.transformer.resblocks
+        linear = linear or exact
+        self._blocks = [
+            _Block(block, linear, exact if block is blocks[-1] else linear) for block in blocks[:block_count]
+        ]
         self._last_eps = visual.ln_post.eps
         projection = _after_norm(visual.ln_post, visual.proj.T, torch.zeros(visual.proj.shape[1]))
         self._projection = _Linear(*projection, device, dtype)

@@ -1,0 +1,71 @@
+"""A transformer's linear layers in 8-bit integers, on oneDNN's kernels."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_REMAINDER_STEPS = 32
+_TINY = 1e-12  # keeps a constant token or a dead channel from dividing by zero
+
+
+def _quantised_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """(outputs, inputs) to int8 of that shape, and the scales (outputs,)."""
+    # Without VNNI, two neighbouring products are added in 16 bits. While two neighbouring weights add up to
+    # 128 at most, that cannot saturate; it costs half a bit where 7-bit weights would cost a whole one.
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    scales = torch.maximum(weight.abs().amax(dim=1), pairs.abs_().amax(dim=1)) / 127 + _TINY
+    return (weight / scales[:, None]).round_().to(torch.int8), scales
+
+
+class Int8Linear:
+    """(batch, tokens, inputs), which it overwrites, to (batch, tokens, outputs). The class token is first.
+
+    The first call calibrates the layer. After it, a token's output depends on that token alone.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self._weight, self._bias = weight, bias
+        self._calibrated = False
+
+    def _calibrate(self, tokens: Tensor) -> None:
+        """From (tokens, inputs), learn each channel's usual value and spread."""
+        self._mean = tokens.mean(dim=0)
+        self._bias = self._bias + self._weight @ self._mean
+        centred = tokens - self._mean
+        spread, reach = (values.square().mean(dim=0).sqrt() + _TINY for values in (centred, self._weight))
+        # A few channels are far larger than the rest. Scaled so, tokens and weights share that range evenly.
+        self._gain = (reach / (spread + 0.1 * spread.median())).sqrt()
+        integers, self._scales = _quantised_weight(self._weight / self._gain)
+        self._weight = torch.ops.onednn.qlinear_prepack(integers, list(tokens.shape))
+        self._weight_zeros = torch.zeros(len(integers), dtype=torch.long)
+        # After a GELU, most of the range is above zero.
+        low, high = centred.mul_(self._gain).amin(dim=1), centred.amax(dim=1)
+        zero = (255 * low / (low - high - _TINY)).median().nan_to_num()
+        self._zero = int(zero.clamp(_REMAINDER_STEPS, 255 - _REMAINDER_STEPS))
+        self._calibrated = True
+
+    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
+        batch, count, width = inputs.shape
+        tokens = inputs.reshape(-1, width)
+        if not self._calibrated:
+            self._calibrate(tokens)
+        zero = self._zero
+        tokens.sub_(self._mean).mul_(self._gain)
+        # Each token has its own step, so an outlier among them costs the others nothing.
+        steps = torch.maximum(tokens.amax(1, True) / (255 - zero), tokens.amin(1, True) / -zero).add_(_TINY)
+        tokens.mul_(1 / steps).add_(zero + 0.5)  # the half makes truncation round
+        # Attention averages the patches' rounding errors, but the class token's go straight to the feature.
+        # So what rounding takes from it is multiplied too, as one more row.
+        remainders = (tokens[::count].frac() - 0.5) * _REMAINDER_STEPS + (zero + 0.5)
+        # PyTorch converts to uint8 at half the rate of these two steps. Signed inputs would skip one, but
+        # with packed weights they can reach a kernel that is thousands of times slower.
+        integers = torch.empty(len(tokens) + batch, width, dtype=torch.uint8)
+        integers[:-batch], integers[-batch:] = tokens.short(), remainders
+        weight = self._weight, self._scales, self._weight_zeros
+        products = torch.ops.onednn.qlinear_pointwise(
+            integers, 1.0, zero, *weight, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        outputs = products[:-batch]
+        outputs[::count] += products[-batch:] / _REMAINDER_STEPS
+        outputs = outputs.mul_(steps).add_(self._bias).view(batch, count, -1)
+        return functional.silu(outputs, inplace=True) if silu else outputs
