@@ -5,11 +5,11 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TypeVar
 
-import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from torch import Tensor
 
 from ..data.progress import progress_bar
+from . import resize
 from .decode.index import FrameIndex
 from .decode.pictures import Geometry, Pictures
 from .decode.process import DecoderProcess
@@ -51,32 +51,27 @@ def read_frames(
 
     They are upright, with square pixels, and all of one size, whose sides are even and at most `long_side`.
     """
-    reformatter = VideoReformatter()
     size = None
-    for number, pixels, geometry in _decoded(process, index, frame_numbers):
-        size = size or _shown_size(pixels, geometry, long_side)
-        if pixels.shape[:2] != size:
-            frame = av.VideoFrame.from_numpy_buffer(pixels, format="rgb24")
-            pixels = reformatter.reformat(
-                frame, size[1], size[0], interpolation="AREA", threads=1
-            ).to_ndarray()
-        if geometry.transpose:
-            pixels = pixels.swapaxes(0, 1)
-        flipped = [
-            axis for axis, flip in enumerate((geometry.flip_vertical, geometry.flip_horizontal)) if flip
-        ]
-        yield number, np.ascontiguousarray(np.flip(pixels, flipped))
+    for number, frame, geometry in _decoded(process, index, frame_numbers):
+        size = size or _shown_size(frame, geometry, long_side)
+        scaled = frame if frame.shape[2:] == size else resize.pillow(frame, size, "bilinear")
+        pixels = scaled[0].permute(1, 2, 0).numpy()
+        pixels = pixels.swapaxes(0, 1) if geometry.transpose else pixels
+        pixels = pixels[:: -1 if geometry.flip_vertical else 1, :: -1 if geometry.flip_horizontal else 1]
+        yield number, np.ascontiguousarray(pixels)
 
 
-def _shown_size(pixels: np.ndarray, geometry: Geometry, long_side: int | None) -> tuple[int, ...]:
-    sides = pixels.shape[0], pixels.shape[1] * geometry.pixel_aspect
+def _shown_size(frame: Tensor, geometry: Geometry, long_side: int | None) -> tuple[int, int]:
+    sides = frame.shape[2], frame.shape[3] * geometry.pixel_aspect
     scale = min(long_side / max(sides), 1) if long_side else 1
-    return tuple(max(2 * round(side * scale / 2), 2) for side in sides)
+    height, width = (max(2 * round(side * scale / 2), 2) for side in sides)
+    return height, width
 
 
 def _decoded(
     process: DecoderProcess, index: FrameIndex, frame_numbers: np.ndarray
-) -> Iterator[tuple[int, np.ndarray, Geometry]]:
+) -> Iterator[tuple[int, Tensor, Geometry]]:
+    """Each frame as stored: (1, 3, H, W)."""
     if index.packets or index.path.is_dir():  # any other index only forecasts the number of frames
         frame_numbers = frame_numbers[frame_numbers < len(index.edge_seconds) - 1]
     if not len(frame_numbers):
@@ -88,8 +83,8 @@ def _decoded(
             items = process.read(span if span.packets else replace(span, chunk_frames=1))
             with closing(items):  # type: ignore[type-var]
                 for item in (item for item in items if isinstance(item, Pictures)):
-                    for pixels in item.pixels.permute(0, 2, 3, 1).numpy():
-                        yield int(frame_numbers[done]), pixels, item.geometry
+                    for frame in item.pixels.split(1):
+                        yield int(frame_numbers[done]), frame, item.geometry
                         done += 1
                     ahead_pixels = (len(index.edge_seconds) - frame_numbers[-1]) * index.frame_pixels
                     if done == len(frame_numbers) and not span.packets and ahead_pixels > _RESTART_PIXELS:

@@ -22,8 +22,9 @@ from videos import numbered_frame, plain_decode, shown_numbers, write_video
 
 from lasvad.data import InputError, Timeline, Video, read_dataset
 from lasvad.data.video import Interval
-from lasvad.extract import extract
+from lasvad.extract import extract, frames
 from lasvad.extract.decode.process import DecoderProcess
+from lasvad.extract.stages import Stages
 from lasvad.extract.timing import frame_times
 from lasvad.pipeline import Detector, Event, detect, evaluate
 from lasvad.pipeline.outputs import claim_folder, remove_stale
@@ -137,7 +138,8 @@ def formats(tmp_path_factory):
         stream.set_display_rotation(90)
         stream.codec_context.sample_aspect_ratio = Fraction(2)
 
-    turned = [np.rot90(numbered_frame(number, 64, 48), -1) for number in range(100)]
+    # x265 corrupts the heap when it encodes frames narrower than this.
+    turned = [np.rot90(numbered_frame(number, 64, 64), -1) for number in range(100)]
     paths.append(write_video(folder / "turned.mov", turned, codec="libx265", tag=turn_and_squeeze))
     (folder / "images").mkdir()
     for number in range(100):
@@ -239,8 +241,28 @@ def test_clips_hold_exactly_their_events_frames_upright(formats, tmp_path):
             assert shown_numbers(plain_decode(clip)) == list(range(start, end)), clip.name
             with av.open(clip) as container:
                 assert container.duration / 1e6 == pytest.approx(times[end] - times[start], abs=0.002)
-    assert plain_decode(tmp_path / "turned.mov.16-48.mp4").shape[2:] == (96, 64)
+    assert plain_decode(tmp_path / "turned.mov.16-48.mp4").shape[2:] == (128, 64)
     assert len(list(tmp_path.glob("*.mp4"))) == 3 * len(formats)
+
+
+def test_frames_survive_a_wrong_plan_and_a_decoder_stopped_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "_RESTART_PIXELS", 0)
+    path = write_video(tmp_path / "v.mp4", 100, options={"g": "10"})
+    with Stages() as stages, DecoderProcess(stages) as process:
+        index = process.index(path)
+        index.packets.pts[60] += 1
+        for wanted in ([*range(40), 65, 70], [3, 99]):
+            numbers, pixels = zip(*frames.read_frames(process, index, np.array(wanted)), strict=True)
+            assert list(numbers) == wanted
+            assert np.array_equal(np.stack(pixels), plain_decode(path)[wanted].permute(0, 2, 3, 1))
+
+
+def test_a_clip_keeps_its_colours(tmp_path):
+    path = write_video(tmp_path / "v.mp4", [np.full((720, 1280, 3), (200, 40, 90), np.uint8)])
+    write_clips([subject(path, np.arange(2) / 25, (0, 1))], tmp_path, progress=False)
+    assert plain_decode(tmp_path / "v.mp4.0-1.mp4")[0, :, 9, 9].tolist() == pytest.approx(
+        [200, 40, 90], abs=5
+    )
 
 
 def test_media_is_made_again_only_for_a_changed_video(tmp_path, monkeypatch):
@@ -351,18 +373,18 @@ def test_a_caption_is_one_cue_whatever_its_class(label, seconds):
     assert np.array(parts, float) @ [3600, 60, 1] == pytest.approx(seconds, abs=0.00051)
 
 
-@given(frames=st.integers(1, 200_000), seed=st.integers(0, 99))
-def test_a_preview_is_bounded_and_holds_the_highest_score(frames, seed):
-    own = subject(Path("v"), np.arange(frames + 1) / 25)
+@given(frame_count=st.integers(1, 200_000), seed=st.integers(0, 99))
+def test_a_preview_is_bounded_and_holds_the_highest_score(frame_count, seed):
+    own = subject(Path("v"), np.arange(frame_count + 1) / 25)
     own.scores.scores[:] = np.random.default_rng(seed).random(len(own.scores.scores))
     stretches = np.array(media.preview_stretches(own))
-    assert np.diff(stretches).sum() == pytest.approx(min(frames / 25, media.PREVIEW_SECONDS), abs=5)
+    assert np.diff(stretches).sum() == pytest.approx(min(frame_count / 25, media.PREVIEW_SECONDS), abs=5)
     assert any(start <= own.scores.scores.argmax() * 16 / 25 < end for start, end in stretches)
 
 
 def test_evaluates_page_for_a_file_of_scores(tmp_path, visit):
-    # These have a `frames` column, so the figures never learn that the video runs at 10 frames a second.
-    missed = write_video(tmp_path / "missed.mp4", 100, fps=10)
+    # With a `frames` column, the figures never learn this video's true rate and length.
+    missed = write_video(tmp_path / "missed.mp4", 90, fps=10)
     events = (Interval(10, 20), Interval(60, 70))
     videos = [
         Video(path.name, path, (ODD_CLASS,), None, events, None, 100) for path in (tmp_path / "found", missed)

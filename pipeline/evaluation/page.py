@@ -84,8 +84,10 @@ def _on_their_own_clocks(subjects: list[Subject], progress: bool) -> list[Subjec
     for subject in subjects:
         edge_seconds, scores = times.get(subject.video.path), subject.scores
         if isinstance(edge_seconds, np.ndarray):
-            frames = np.minimum(np.arange(len(edge_seconds) - 1), len(scores.scores) - 1)
-            scores = VideoScores(scores.id, Timeline.strided(edge_seconds, 1), scores.scores[frames], None)
+            # A wrong `frames` column may promise more than the video has.
+            beyond = np.arange(1, len(scores.scores) + 1) * np.diff(edge_seconds).mean() + edge_seconds[-1]
+            edge_seconds = np.append(edge_seconds, beyond)[: len(scores.scores) + 1]
+            scores = replace(scores, timeline=Timeline.strided(edge_seconds, 1))
         timed.append(replace(subject, scores=scores))
     return timed
 

@@ -22,9 +22,10 @@ from ...data.timeline import runs
 from ...extract.decode.index import FrameIndex
 from ...extract.decode.process import DecoderProcess
 from ...extract.frames import read_frames, with_decoders
+from ..events import Event
 from ..outputs import claim_only, write_json
 from .mp4 import frame_clock, mp4_writer, plays_in_browsers
-from .subject import Subject
+from .subject import Subject, Truth
 
 MEDIA_VIDEOS = 50
 """Only the first videos of a page are decoded."""
@@ -94,7 +95,8 @@ def preview_stretches(subject: Subject) -> list[list[float]]:
         first, last = (seconds.clip(0) // _BLOCK_SECONDS).astype(int)
         ranks[rank, first : last + 1] = 1
 
-    for part in (*subject.events, *subject.truth):
+    parts: list[Event | Truth] = [*subject.events, *subject.truth]
+    for part in parts:
         mark(1, part.start_frame, part.end_frame)
     for event in subject.strongest(_EVENT_STILLS):
         mark(2, *[subject.peak(event)[0]] * 2)
@@ -144,7 +146,7 @@ def _render(plan: _Plan, process: DecoderProcess) -> Media:
     strip = _strip_frames(index, clock)
     if index.packets is None and index.frame_pixels * len(clock) > _WHOLE_STRIP_PIXELS:
         # Such a file is decoded from its start, and the strip alone is not worth going on for.
-        last = max(plan.still_frames[-1], np.searchsorted(clock, plan.stretches[-1][1]))
+        last = max(plan.still_frames[-1], int(np.searchsorted(clock, plan.stretches[-1][1])))
         strip = [frame for frame in strip if frame <= last]
     still_frames = {*plan.still_frames, *strip}
     stills = {}

@@ -81,10 +81,9 @@ class CurvePlotter:
             title if len(title) <= _TITLE_CHARACTERS else f"…{title[-_TITLE_CHARACTERS:]}", 0, 1.2, 10
         )
         unit_seconds = 3600 if duration_seconds > 14_400 else 60 if duration_seconds > 240 else 1
-        ticks = MaxNLocator(6, steps=[1, 2, 5, 10], integer=True).tick_values(
-            0, duration_seconds / unit_seconds
-        )
-        for seconds in ticks[ticks * unit_seconds <= duration_seconds] * unit_seconds:
+        locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=True)
+        ticks = np.array(locator.tick_values(0, duration_seconds / unit_seconds)) * unit_seconds
+        for seconds in ticks[ticks <= duration_seconds]:
             clock = f"{seconds:g} s" if unit_seconds == 1 else str(timedelta(seconds=round(seconds)))
             self._write(clock, seconds, -0.19, 9, ha="center")
         taken: list[float] = []

@@ -44,11 +44,17 @@ function box(...paths) {
   return make("svg", { viewBox, preserveAspectRatio: "none", "aria-hidden": true }, ...drawn);
 }
 
+// Steps too narrow to see are merged into their highest.
 function stairs(edges, values, [start, end]) {
-  const x = (seconds) => (1000 * clamp((seconds - start) / (end - start), -0.01, 1.01)).toFixed(1);
-  const steps = values.flatMap((value, at) =>
-    edges[at + 1] > start && edges[at] < end ? `${x(edges[at])} ${levels - value}H${x(edges[at + 1])}` : []);
-  return steps.length ? `M${steps.join("L")}` : "";
+  const x = (seconds) => 1000 * clamp((seconds - start) / (end - start), -0.01, 1.01);
+  const steps = [];
+  values.forEach((value, at) => {
+    if (edges[at + 1] <= start || edges[at] >= end) return;
+    const [left, right, last] = [x(edges[at]), x(edges[at + 1]), steps.at(-1)];
+    if (last && right - last.left < 2) Object.assign(last, { right, value: Math.max(last.value, value) });
+    else steps.push({ left, right, value });
+  });
+  return steps.map(({ left, right, value }, at) => `${at ? "L" : "M"}${left} ${levels - value}H${right}`).join("");
 }
 
 function scorePaths(item, span) {
@@ -57,9 +63,10 @@ function scorePaths(item, span) {
 }
 
 function row(still, title, detail, score, alarm, onclick) {
+  const breakable = title.split(/(?<=[/_])|(?=\.)/).flatMap((part) => [part, make("wbr")]);
   const node = make("button", { class: "row", title },
     still && make("img", { src: still, alt: "" }),
-    make("span", {}, make("span", {}, make("bdi", { dir: "ltr" }, title)), make("small", {}, detail)),
+    make("span", {}, make("bdi", {}, ...breakable), make("small", {}, detail)),
     score !== null && make("b", { class: alarm ? "pill alarm" : "pill" }, figure(score)));
   node.onclick = onclick;
   return node;
@@ -73,7 +80,7 @@ function drawList() {
       const item = videos.find((other) => other.row === target);
       target.querySelector("svg").replaceWith(box(...scorePaths(item, [0, duration(item)])));
     }
-  });
+  }, { root: $("list") });
   videos.forEach((item, at) => {
     if (item.group && item.group !== videos[at - 1]?.group) $("list").append(make("h3", {}, item.group));
     const labels = item.labels?.join(" + ") || (item.labels ? "normal" : "");
