@@ -5,6 +5,8 @@ from .errors import InputError as InputError
 from .layouts.exporting import export as export
 from .layouts.importing import Import as Import
 from .layouts.importing import import_features as import_features
+from .shard import VideoFeatures as VideoFeatures
 from .store import Store as Store
 from .timeline import Timeline as Timeline
+from .torch_dataset import StoreDataset as StoreDataset
 from .video import Video as Video

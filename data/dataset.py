@@ -58,11 +58,15 @@ def read_datasets(datasets: Sequence[PathLike | Video]) -> list[Video]:
     return [replace(video, id=Path(path).relative_to(root).as_posix()) for path, video in by_path.items()]
 
 
-def _read(path: Path) -> list[Video]:
-    if not path.exists():
+def require_dataset(path: PathLike) -> None:
+    if not Path(path).exists():
         raise InputError(
             f"{path}: no such file or folder; give a video, a folder of videos or a CSV manifest"
         )
+
+
+def _read(path: Path) -> list[Video]:
+    require_dataset(path)
     if not path.is_dir():
         if path.suffix.lower() in _SPREADSHEET_SUFFIXES:
             raise InputError(f"{path}: spreadsheets are not read; save it as 'CSV UTF-8'")

@@ -3,13 +3,15 @@
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import InputError
 
 PathLike = str | os.PathLike[str]
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def read_text(path: Path) -> str:
@@ -33,6 +35,14 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_abandoned_partials(folder: Path) -> None:
+    """What `atomic_path` leaves when its process is killed. A recent one may be another job's."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 16}.partial"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                partial.unlink()
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:

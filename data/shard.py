@@ -21,9 +21,7 @@ FORMAT_VERSION = 1
 
 class DamagedShardError(InputError):
     def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(
-            f"{path}: damaged shard ({cause}); delete it and extract again to rebuild its videos"
-        )
+        super().__init__(f"{path}: damaged shard ({cause}); `lasvad extract` rebuilds its videos")
 
 
 @dataclass(frozen=True, eq=False)

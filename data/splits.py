@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .errors import InputError, some_of
-from .video import Video
+from .video import Video, class_names
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def training_split(
     usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
     if not usable:
         raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
-    _require_labels(usable, source)
+    require_labels(usable, source)
     train = [video for video in usable if video.split != "val"]
     val = [video for video in usable if video.split == "val"]
     require_both_kinds(train, source, "training")
@@ -39,9 +39,8 @@ def require_both_kinds(videos: Sequence[Video], source: str, role: str) -> None:
     if not any(video.labels for video in videos):
         raise InputError(f"{source}: no anomalous {role} videos; add some, labelled with their class")
     if all(video.labels for video in videos):
-        classes = sorted({name for video in videos for name in video.labels or ()})
         raise InputError(
-            f"{source}: no normal {role} videos (the labels are {some_of(classes)}); "
+            f"{source}: no normal {role} videos (the labels are {some_of(class_names(videos))}); "
             "label ordinary videos `normal`, or put them in a subfolder of that name"
         )
 
@@ -77,15 +76,21 @@ def _hold_out(
     return [v for v in videos if v.id not in held_ids], [v for v in videos if v.id in held_ids]
 
 
-def evaluation_split(videos: Sequence[Video], source: str, split: str | None) -> list[Video]:
-    """By default the test rows, or every row if none has a split."""
-    split = (split or ("test" if any(video.split for video in videos) else "all")).lower()
-    if split not in ("train", "val", "test", "all"):
+def rows_of_split(videos: Sequence[Video], source: str, split: str) -> list[Video]:
+    if (split := split.lower()) not in ("train", "val", "test", "all"):
         raise InputError(f"unknown split '{split}'; use train, val, test or all")
     chosen = [video for video in videos if split in ("all", video.split or "train")]
     if not chosen:
         raise InputError(f"{source}: no row is in the {split} split; mark some, or pass --split all")
-    _require_labels(chosen, source)
+    return chosen
+
+
+def evaluation_split(videos: Sequence[Video], source: str, split: str | None) -> list[Video]:
+    """By default the test rows, or every row if none has a split."""
+    chosen = rows_of_split(
+        videos, source, split or ("test" if any(video.split for video in videos) else "all")
+    )
+    require_labels(chosen, source)
     if all(video.labels and not video.events for video in chosen):
         raise InputError(
             f"{source}: nothing to measure against; label ordinary videos `normal`, or give `events`"
@@ -93,7 +98,7 @@ def evaluation_split(videos: Sequence[Video], source: str, split: str | None) ->
     return sorted(chosen, key=lambda video: video.id)
 
 
-def _require_labels(videos: Sequence[Video], source: str) -> None:
+def require_labels(videos: Sequence[Video], source: str) -> None:
     if unlabelled := [video.id for video in videos if video.labels is None]:
         raise InputError(
             f"{source}: no label for {some_of(unlabelled)}; fill in a `label` column, "

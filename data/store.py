@@ -1,5 +1,6 @@
 """The feature store: a folder of immutable shards that share one recipe."""
 
+import contextlib
 import logging
 import re
 import secrets
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from .errors import InputError
-from .files import PathLike, visible_entries
+from .files import PathLike, remove_abandoned_partials, visible_entries
 from .settings import differences
 from .shard import FORMAT_VERSION, DamagedShardError, Entry, Shard, VideoFeatures, write_shard
 
@@ -34,15 +35,27 @@ class Store(Mapping[str, VideoFeatures]):
         self.entries: dict[str, Entry] = {}
         self.damaged_shards: list[Path] = []
         self._shards: dict[str, Shard] = {}
-        shard_paths = _shard_paths(self.path)
-        if not shard_paths and not missing_ok:
+        self.refresh()
+        if not (self.entries or self.damaged_shards or missing_ok):
             raise InputError(f"{self.path}: no feature store here; make one with `lasvad extract`")
-        for shard_path in shard_paths:
+
+    def refresh(self) -> None:
+        """Take in what other processes have written since."""
+        for shard_path in _shard_paths(self.path):
+            if shard_path in self.damaged_shards:
+                continue
             try:
                 self._include(Shard.open(shard_path))
             except DamagedShardError as error:
                 log.warning("%s", error)
                 self.damaged_shards.append(shard_path)
+
+    def set_damaged_shards_aside(self) -> None:
+        """Once their videos have been extracted again. They may have held others, so they are kept."""
+        while self.damaged_shards:
+            path = self.damaged_shards.pop()
+            with contextlib.suppress(FileNotFoundError):  # another job was first
+                log.warning("%s: set aside as %s", path, path.rename(f"{path}.damaged").name)
 
     def _include(self, shard: Shard) -> None:
         if self.recipe is not None and (found := differences(shard.recipe, self.recipe)):
@@ -108,6 +121,7 @@ class StoreWriter:
     def __init__(self, store: Store, recipe: dict[str, Any]) -> None:
         store.require_recipe(recipe)
         store.path.mkdir(parents=True, exist_ok=True)
+        remove_abandoned_partials(store.path)
         self._store = store
         self._recipe = recipe
         self._waiting: list[VideoFeatures] = []
@@ -118,7 +132,7 @@ class StoreWriter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._save()
+        self.save()
 
     def add(self, video: VideoFeatures) -> None:
         self._waiting.append(video)
@@ -127,9 +141,9 @@ class StoreWriter:
 
     def save_if_due(self) -> None:
         if self._waiting_bytes >= SHARD_BYTES or time.monotonic() - self._saved_at >= SHARD_SECONDS:
-            self._save()
+            self.save()
 
-    def _save(self) -> None:
+    def save(self) -> None:
         if not self._waiting:
             return
         # The number orders shards without trusting a clock; the random part keeps two jobs apart.

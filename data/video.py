@@ -1,6 +1,7 @@
 """One video of a dataset, with what is known about it."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -37,6 +38,16 @@ class Video:
 def class_key(name: str) -> str:
     """The same for `RoadAccidents`, `road accidents` and `road_accidents`."""
     return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def class_names(videos: Iterable[Video]) -> list[str]:
+    """The anomaly classes, in order."""
+    return sorted({name for video in videos for name in video.labels or ()}, key=class_key)
+
+
+def label_vector(video: Video, classes: Sequence[str]) -> list[bool]:
+    """Which of `classes`, `normal` first, the video has."""
+    return [not video.labels, *(name in (video.labels or ()) for name in classes[1:])]
 
 
 def numbered_images(folder: Path) -> list[Path]:

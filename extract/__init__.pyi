@@ -1,3 +1,5 @@
+from .diagnosis import Diagnosis as Diagnosis
+from .diagnosis import doctor as doctor
 from .job import Extraction as Extraction
 from .job import extract as extract
 from .recipe import Recipe as Recipe

@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,6 +28,7 @@ from .preprocess import assemble_clips, preprocess, without_mean_clip
 from .recipe import Recipe
 from .sampling import Sample, sample
 from .stages import Channel, Stages, core_count
+from .unfinished import Piece, Unfinished
 from .variation import Variation
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,7 @@ class Request:
     variation: Variation | None = None
     known: Source | None = None
     """From an earlier request; it saves reading the whole file again."""
+    unfinished: Unfinished | None = None
 
 
 @dataclass(eq=False)
@@ -64,8 +67,14 @@ class Attempt:
     request: Request
     source: Source
     sample: Sample
+    plan: str
+    """Tells this try's rows from those of one that expects other frames, or decodes them another way."""
+    earlier: list[Piece]
+    """What an interrupted job has left."""
+    rows: np.ndarray
+    """The numbers of the other rows, which this try hands on."""
     clips: np.ndarray
-    """(rows, clip_frames): the frames that this try hands on."""
+    """(rows, clip_frames): their frames."""
     tries: int
     spans_left: int
     dropped: bool = False
@@ -83,7 +92,7 @@ class _Task:
 
 @dataclass(frozen=True, eq=False)
 class Crops:
-    """Consecutive encoder inputs of one video. Crop `c` of row `r` has position `r * crops + c`."""
+    """Consecutive encoder inputs of one video. Crop `c` of its row `r` has position `r * crops + c`."""
 
     attempt: Attempt
     position: int
@@ -197,9 +206,26 @@ class DecodeStage:
         recipe = self._recipe
         planned = sample(recipe, source.index.edge_seconds)
         clips = request.variation.clips(planned, recipe) if request.variation else planned.clips
+        plan = f"{zlib.crc32(clips.tobytes()):08x}{'s' if source.index.packets else 'w'}"
+        earlier = list(request.unfinished.pieces(source.fingerprint, plan)) if request.unfinished else []
+        wanted = np.ones(len(clips), bool)
+        for piece in earlier:
+            wanted[piece.rows] = False
+        wanted[-1] = True  # a try has at least one span
+        clips = clips[wanted]
         share = 1 if recipe.subtract_mean_clip else self._span_share  # that mean needs a video in one piece
         spans = plan_spans(source.index, clips, share, len(self._waiting))
-        attempt = Attempt(request, source, planned, clips, tries, spans_left=len(spans))
+        attempt = Attempt(
+            request,
+            source,
+            planned,
+            plan,
+            earlier,
+            np.flatnonzero(wanted),
+            clips,
+            tries,
+            spans_left=len(spans),
+        )
         on_nvdec, cpu_decoder = (False, "pyav") if tries else self._first_choice(source.index)
         for rows, span in spans:
             if self._device.type == "cuda" and recipe.clip_frames > 1 and recipe.crops == 1:
@@ -224,6 +250,7 @@ class DecodeStage:
         attempt, index = task.attempt, task.attempt.source.index
         if attempt.dropped:
             return
+        attempt.decoders.add(decoder)
         try:
             tally = self._hand_on(task, items)
         except (InputError, DeclinedError, PlanMismatchError) as error:
@@ -237,7 +264,6 @@ class DecodeStage:
                 self._drop(attempt, str(error))
             return
         with self._lock:
-            attempt.decoders.add(decoder)
             attempt.spans_left -= 1
             if attempt.spans_left:
                 return

@@ -1,47 +1,20 @@
 """Chosen frames of a video as a player shows them, for people to look at rather than for an encoder."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 
-from ..data.progress import progress_bar
 from . import resize
 from .decode.index import FrameIndex
 from .decode.pictures import Geometry, Pictures
 from .decode.process import DecoderProcess
 from .decode.reader import PlanMismatchError
 from .decode.spans import plan_spans
-from .stages import Stages, core_count
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _RESTART_PIXELS = 200e6  # decoding as many takes about as long as starting another decoder
-
-
-def with_decoders(
-    work: Callable[[Item, DecoderProcess], Result], items: Sequence[Item], description: str, progress: bool
-) -> list[Result]:
-    """`work` on each item, on every core, each thread with a decoder of its own."""
-    waiting = iter(list(enumerate(items)))
-
-    def serve() -> None:
-        with DecoderProcess(stages) as process:
-            for number, item in waiting:
-                results.put((number, work(item, process)))
-
-    found = {}
-    with Stages() as stages, progress_bar(description, len(items), progress and bool(items)) as bar:
-        results = stages.channel(1)
-        stages.start("frames", serve, core_count(), then=results.close)
-        for number, result in results.take():
-            found[number] = result
-            bar.update()
-    return [found[number] for number in range(len(items))]
 
 
 def read_frames(

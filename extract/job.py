@@ -4,23 +4,31 @@ import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import replace as replaced
+from functools import cache
+from typing import Any
 
 from ..data.dataset import DatasetLike, read_dataset
 from ..data.errors import some_of
 from ..data.files import PathLike
 from ..data.progress import progress_bar
-from ..data.store import Store, StoreWriter
+from ..data.store import Store
 from ..data.video import Video
-from .decoding import Failure, require_decoder
+from .cluster import ray_workers
+from .decoding import require_decoder
 from .encoder import Encoder
-from .parts import lengths
-from .recipe import RecipeLike
-from .runner import Progress, encode_videos
+from .parts import balanced_parts, lengths, part_of
+from .recipe import RecipeLike, weights_errors
+from .stages import core_count
 from .weights import chosen_recipe
+from .workers import Work, Workers, local_workers
+from .writing import Report, state_of, write_features
 
 log = logging.getLogger(__name__)
+
+_PARTS_EACH = 8  # so that a quick worker takes over what a slow one would be left with
 
 
 @dataclass
@@ -49,21 +57,27 @@ def extract(
     recipe: RecipeLike | None = None,
     crops: int | None = None,
     stride_seconds: float | None = None,
+    fast: bool | None = None,
     weights: PathLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
+    part: str | None = None,
+    ray: str | None = None,
     progress: bool = True,
 ) -> Extraction:
     """Put the features of every video in `dataset` into the store `output`, doing only what is missing.
 
     `recipe` is `clip` by default, or that of the run that `weights` names.
+    `part`, written `I/N`, takes one of N shares of the dataset. `ray` is the address of a cluster to work on.
     A video that cannot be read is listed in the result's `failed` and does not stop the others.
     """
-    videos = read_dataset(dataset)
-    encoder = Encoder(
-        chosen_recipe(recipe, weights, crops=crops, stride_seconds=stride_seconds), weights, device
-    )
-    return update_store(Store(output, missing_ok=True), videos, encoder, decoder, progress)
+    videos = read_dataset(dataset) if part is None else part_of(read_dataset(dataset), part)
+    chosen = chosen_recipe(recipe, weights, crops=crops, stride_seconds=stride_seconds, fast=fast)
+    encoder, store = Encoder(chosen, weights, "cpu" if ray else device), Store(output, missing_ok=True)
+    with ray_workers(ray, device.lower()) if ray else nullcontext() as cluster:
+        result = update_store(store, videos, encoder, decoder, progress, workers=cluster or device)
+    store.set_damaged_shards_aside()
+    return result
 
 
 def update_store(
@@ -75,17 +89,22 @@ def update_store(
     *,
     replace: bool = True,
     stand_in: bool = True,
+    workers: Workers | str | None = None,
 ) -> Extraction:
     """Without `replace`, a video fails if another is stored under its id.
 
     With `stand_in`, stored features serve for a video that is gone, as on a machine that has only the store.
+    `workers` are a cluster's, or a device name that may stand for several; else `encoder` works alone.
     """
     started = time.monotonic()
-    require_decoder(decoder, encoder.device)
+    if isinstance(workers, str | None):
+        require_decoder(decoder, encoder.device)
     store.require_recipe(encoder.recipe.to_json())
     result = Extraction(store)
-    with ThreadPoolExecutor() as pool:  # a copied dataset has to be hashed again
-        states = dict(zip(videos, pool.map(lambda video: _state(store, video), videos), strict=True))
+    with ThreadPoolExecutor(
+        min(core_count(), 8)
+    ) as pool:  # features are checked, and a copied dataset hashed
+        states = dict(zip(videos, pool.map(lambda video: state_of(video, store), videos), strict=True))
     missing = []
     for video, state in states.items():
         if state == "current" or (state == "gone" and stand_in):
@@ -102,7 +121,10 @@ def update_store(
             "%d videos were not found, so their stored features stand in: %s", len(gone), some_of(gone)
         )
     if missing:
-        _extract_missing(missing, encoder, decoder, progress, result)
+        workers = local_workers(workers, missing) if isinstance(workers, str) else workers
+        result.failed |= _extract_missing(store, missing, encoder, decoder, progress, workers)
+    result.failed = dict(sorted(result.failed.items()))
+    result.extracted = sorted(video.id for video in missing if video.id not in result.failed)
     result.replaced = [v.id for v in missing if states[v] == "changed" and v.id not in result.failed]
     for video_id in sorted([*result.extracted, *result.reused]):
         if damage := store.entries[video_id].damage:
@@ -112,42 +134,51 @@ def update_store(
     return result
 
 
-def _state(store: Store, video: Video) -> Literal["new", "current", "changed", "gone"]:
-    if video.id not in store:
-        return "new"
-    try:
-        return "current" if store.entries[video.id].fingerprint.matches(video.path) else "changed"
-    except FileNotFoundError:
-        return "gone"
-    except OSError:
-        return "new"  # extracting it will report why it cannot be read
-
-
 def _extract_missing(
-    videos: list[Video], encoder: Encoder, decoder: str, progress: bool, result: Extraction
-) -> None:
+    store: Store, videos: list[Video], encoder: Encoder, decoder: str, progress: bool, workers: Workers | None
+) -> dict[str, str]:
     sizes = dict(zip((video.id for video in videos), lengths(videos), strict=True))
-    counted = dict.fromkeys(sizes, 0)
-    with (
-        StoreWriter(result.store, encoder.recipe.to_json()) as writer,
-        encode_videos(videos, encoder, decoder) as events,
-        progress_bar(f"extract on {encoder.device}", sum(sizes.values()), progress) as bar,
-    ):
-        for event in events:
-            if isinstance(event, Progress):
-                video_id, fraction = event.video.id, event.fraction
-            elif isinstance(event, Failure):
-                video_id, fraction = event.video.id, 1.0
-                result.failed[video_id] = str(event)
-            else:
-                video_id, fraction = event.id, 1.0
-                writer.add(event)
-                result.extracted.append(video_id)
-            writer.save_if_due()
-            finished = len(result.extracted) + len(result.failed)
-            bar.set_postfix_str(f"{finished}/{len(videos)} videos", refresh=False)
-            gain = max(int(fraction * sizes[video_id]) - counted[video_id], 0)
-            counted[video_id] += gain
+    counted, finished = dict.fromkeys(sizes, 0), set()
+    title = f"extract on {workers.name if workers else encoder.device}"
+    with ExitStack() as stack:
+        # Drawn at the first report, so that weights that do not load get their one line and no bar.
+        drawn = cache(lambda: stack.enter_context(progress_bar(title, sum(sizes.values()), progress)))
+
+        def report(video: Video, fraction: float) -> None:
+            bar = drawn()
+            if fraction == 1:
+                finished.add(video.id)
+            bar.set_postfix_str(f"{len(finished)}/{len(videos)} videos", refresh=False)
+            gain = max(int(fraction * sizes[video.id]) - counted[video.id], 0)
+            counted[video.id] += gain
             bar.update(gain)
-    result.extracted.sort()
-    result.failed = dict(sorted(result.failed.items()))
+
+        if workers is None:
+            return write_features(store, videos, encoder, decoder, report)
+        return _share_out(store, videos, encoder, decoder, workers, report)
+
+
+def _share_out(
+    store: Store, videos: list[Video], encoder: Encoder, decoder: str, workers: Workers, report: Report
+) -> dict[str, str]:
+    store.path.mkdir(parents=True, exist_ok=True)
+    with weights_errors():
+        work = Work(store.path.absolute(), encoder.recipe, encoder.weights_file().absolute(), decoder)
+    placed = [replaced(video, path=video.path.absolute()) for video in videos]
+    failed: dict[str, str] = {}
+    report(videos[0], 0)
+    with closing(
+        workers.run(work, balanced_parts(placed, min(_PARTS_EACH * workers.count, len(videos))))
+    ) as done:
+        for part, failures in done:
+            failed |= failures
+            for video in part:
+                report(video, 1)
+    store.refresh()
+    # The store has the last word: a worker may have saved some videos before it died, or none that show here.
+    unseen = f"a worker's features did not arrive in {store.path}; put it on a disk that all machines share"
+    return {
+        video.id: failed.get(video.id, f"{video.path}: {unseen}")
+        for video in videos
+        if state_of(video, store) != "current"
+    }

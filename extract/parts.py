@@ -1,8 +1,10 @@
 """Sharing videos among workers, so that each has about as much to do."""
 
 import heapq
+import re
 from collections.abc import Sequence
 
+from ..data.errors import InputError
 from ..data.fingerprint import size_and_time
 from ..data.video import Video
 
@@ -32,3 +34,16 @@ def balanced_parts(videos: Sequence[Video], count: int) -> list[list[Video]]:
         parts[number].append(video)
         heapq.heapreplace(loads, (load + length, number))
     return parts
+
+
+def parse_part(text: str) -> tuple[int, int]:
+    """`I/N` as a number below N, and N. Part N is part 0, so that arrays may count from either 0 or 1."""
+    match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
+    if not match or not 0 < int(match[2]) >= int(match[1]):
+        raise InputError(f"the part is '{text}'; write I/N, with I from 1 to N or from 0 to N - 1")
+    return int(match[1]) % int(match[2]), int(match[2])
+
+
+def part_of(videos: Sequence[Video], text: str) -> list[Video]:
+    number, count = parse_part(text)
+    return balanced_parts(videos, count)[number]

@@ -106,7 +106,7 @@ def load_recipe(
     if isinstance(recipe, Mapping):
         recipe = _derived(recipe, "the recipe")
     elif not isinstance(recipe, Recipe):
-        is_file = str(recipe) not in _shipped() and Path(recipe).is_file()
+        is_file = str(recipe) not in shipped_recipes() and Path(recipe).is_file()
         recipe = _derived(read_mapping(Path(recipe)), recipe) if is_file else _named(str(recipe))
     changes: dict[str, Any] = {} if stride_seconds is None else {"stride_seconds": stride_seconds}
     if fast is not None:
@@ -119,18 +119,18 @@ def load_recipe(
 
 
 @cache
-def _shipped() -> dict[str, dict[str, Any]]:
+def shipped_recipes() -> dict[str, dict[str, Any]]:
     return read_mapping(Path(__file__).with_name("recipes.yaml"))
 
 
 def _named(name: str) -> Recipe:
-    if (fields := _shipped().get(name.lower())) is not None:
+    if (fields := shipped_recipes().get(name.lower())) is not None:
         base = _named(fields["base"]) if "base" in fields else Recipe()
         return _changed(base, {key: value for key, value in fields.items() if key != "base"}, name)
     model, _, tag = name.partition("/")
     if not tag or Path(name).suffix.lower() in (".yaml", ".yml", ".json"):
-        meant = closest(name, _shipped())
-        choices = f"use {', '.join(_shipped())}, an open_clip MODEL/TAG, or the path of a recipe file"
+        meant = closest(name, shipped_recipes())
+        choices = f"use {', '.join(shipped_recipes())}, an open_clip MODEL/TAG, or the path of a recipe file"
         raise InputError(f"unknown recipe '{name}'; " + (f"did you mean '{meant}'?" if meant else choices))
     with weights_errors():
         published = pretrained_clip(model, tag)

@@ -10,16 +10,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..data.shard import VideoFeatures
 from ..data.video import Video
+from .assembly import Assembly
 from .decoding import Attempt, Crops, Decoded, DecodeStage, Failure, Request, require_decoder
 from .encoder import Encoder
-from .sampling import pool
 from .stages import Channel, Stages, core_count
+from .unfinished import Unfinished
 
 
 @dataclass(frozen=True)
@@ -36,20 +36,13 @@ class _Encoded:
     ready: torch.cuda.Event | None
 
 
-@dataclass
-class _Assembly:
-    features: np.ndarray | None = None  # (rows * crops, dim)
-    crop_count: int = 0
-    decoded: Decoded | None = None
-
-
 @contextmanager
 def encode_videos(
-    videos: Sequence[Video], encoder: Encoder, decoder: str = "auto"
+    videos: Sequence[Video], encoder: Encoder, decoder: str = "auto", unfinished: Unfinished | None = None
 ) -> Iterator[Iterator[VideoFeatures | Failure | Progress]]:
     """Each video's features or failure, in the order they finish, with `Progress` in between.
 
-    Leaving the `with` block stops every stage.
+    Leaving the `with` block stops every stage. Long videos keep their progress in `unfinished`.
     """
     require_decoder(decoder, encoder.device)
     on_gpu = encoder.device.type == "cuda"
@@ -58,7 +51,9 @@ def encode_videos(
     with Stages() as stages:
         crops, results = stages.channel(32 if on_gpu else 2), stages.channel(encoder_count + 2)
         decode = DecodeStage(stages, encoder.recipe, encoder.device, decoder, crops, results)
-        decode.submit([Request(video) for video in videos], last=True)
+        if encoder.recipe.subtract_mean_clip:  # that mean needs a video in one piece
+            unfinished = None
+        decode.submit([Request(video, unfinished=unfinished) for video in videos], last=True)
         encoder.load()  # while the decoders start
         batches, turn = _batches(crops.take(), encoder.batch_size), threading.Lock()
 
@@ -108,54 +103,32 @@ def _encode(batch: list[Crops], encoder: Encoder, stream: torch.cuda.Stream | No
 def _assemble(
     results: Channel[_Encoded | Decoded | Failure], video_count: int, encoder: Encoder
 ) -> Iterator[VideoFeatures | Failure | Progress]:
-    recipe = encoder.recipe
-    assemblies: dict[Attempt, _Assembly] = {}
+    assemblies: dict[Attempt, Assembly] = {}
+
+    def assembly_of(attempt: Attempt) -> Assembly:
+        if attempt not in assemblies:
+            assemblies[attempt] = Assembly(attempt, encoder.recipe)
+        return assemblies[attempt]
+
     for result in results.take() if video_count else ():
         if isinstance(result, Failure):
             video_count -= 1
             yield result
         elif isinstance(result, Decoded):
-            assemblies.setdefault(result.attempt, _Assembly()).decoded = result
+            assembly_of(result.attempt).decoded = result
         else:
             if result.ready is not None:
                 result.ready.synchronize()
             rows = result.features.numpy()
             for attempt, position, count in result.owners:
-                assembly = assemblies.setdefault(attempt, _Assembly())
-                if assembly.features is None:
-                    shape = len(attempt.sample.clips) * recipe.crops, rows.shape[1]
-                    assembly.features = np.empty(shape, np.float32)
-                assembly.features[position : position + count], rows = rows[:count], rows[count:]
-                assembly.crop_count += count
                 if not attempt.dropped:
-                    yield Progress(
-                        attempt.request.video,
-                        assembly.crop_count / (len(attempt.sample.clips) * recipe.crops),
-                    )
-        for attempt, assembly in list(assemblies.items()):
-            if attempt.dropped:
-                del assemblies[attempt]
-            elif assembly.decoded and assembly.crop_count == len(attempt.sample.clips) * recipe.crops:
+                    assembly_of(attempt).add(position, rows[:count])
+                    yield Progress(attempt.request.video, assemblies[attempt].fraction)
+                rows = rows[count:]
+        for attempt in [attempt for attempt, own in assemblies.items() if attempt.dropped or own.complete]:
+            assembly = assemblies.pop(attempt)
+            if not attempt.dropped:
                 video_count -= 1
-                del assemblies[attempt]
-                assert assembly.features is not None
-                yield _finished(assembly.features, assembly.decoded, encoder)
+                yield assembly.result(encoder.device.type)
         if video_count == 0:
             return
-
-
-def _finished(features: np.ndarray, decoded: Decoded, encoder: Encoder) -> VideoFeatures | Failure:
-    attempt = decoded.attempt
-    if not np.isfinite(features).all():
-        return Failure(attempt.request, "its features are not finite; check the weights, or use --device cpu")
-    rows = features.reshape(len(attempt.sample.clips), encoder.recipe.crops, -1)
-    rows, timeline = pool(rows, decoded.timeline, encoder.recipe)
-    return VideoFeatures(
-        id=attempt.request.video.id,
-        features=rows,
-        timeline=timeline,
-        decoder="+".join(sorted(attempt.decoders)),
-        device=encoder.device.type,
-        fingerprint=attempt.source.fingerprint,
-        damage=decoded.damage,
-    )

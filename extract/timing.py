@@ -6,30 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from ..data.errors import InputError
-from ..data.progress import progress_bar
 from .decode.pictures import Tally
+from .decode.pool import with_decoders
 from .decode.process import DecoderProcess
 from .decode.spans import Span
-from .stages import Stages, core_count
 
 
 def frame_times(paths: Sequence[Path], progress: bool = True) -> dict[Path, np.ndarray | InputError]:
     """For each video or image folder, (frames + 1,): when each frame appears, then when the last one ends."""
-    waiting = iter(paths)
-
-    def measure() -> None:
-        with DecoderProcess(stages) as process:
-            for path in waiting:
-                results.put((path, _frame_times(path, process)))
-
-    found = {}
-    with Stages() as stages, progress_bar("count frames", len(paths), progress and bool(paths)) as bar:
-        results = stages.channel(1)
-        stages.start("measure", measure, core_count(), then=results.close)
-        for path, times in results.take():
-            found[path] = times
-            bar.update()
-    return found
+    return dict(zip(paths, with_decoders(_frame_times, paths, "count frames", progress), strict=True))
 
 
 def _frame_times(path: Path, process: DecoderProcess) -> np.ndarray | InputError:

@@ -21,20 +21,33 @@ class HubFile:
     name: str
     fallback: str | None = field(default=None, compare=False)  # for a repository that may lack `name`
 
+    @property
+    def url(self) -> str:
+        import huggingface_hub
+
+        return huggingface_hub.hf_hub_url(self.repository, self.name)
+
+    def cached(self) -> Path | None:
+        import huggingface_hub
+
+        for name in filter(None, (self.name, self.fallback)):
+            if isinstance(path := huggingface_hub.try_to_load_from_cache(self.repository, name), str):
+                return Path(path)
+        return None
+
     def fetch(self) -> Path:
         """The file in the Hugging Face cache, downloaded with a progress bar if it is not there yet."""
         import huggingface_hub
 
-        for name in filter(None, (self.name, self.fallback)):
-            if isinstance(cached := huggingface_hub.try_to_load_from_cache(self.repository, name), str):
-                return Path(cached)
+        if cached := self.cached():
+            return cached
         try:
             return Path(huggingface_hub.hf_hub_download(self.repository, self.name))
         except Exception as error:  # the client's HTTP library, and so its exceptions, vary by version
             if self.fallback and type(error).__name__ in ("EntryNotFoundError", "RemoteEntryNotFoundError"):
                 return HubFile(self.repository, self.fallback).fetch()
             raise WeightsError(
-                f"cannot download {huggingface_hub.hf_hub_url(self.repository, self.name)} "
+                f"cannot download {self.url} "
                 f"({type(error).__name__}); fetch it on another machine and pass it with --weights"
             ) from error
 

@@ -34,6 +34,9 @@ class PublishedFile:
         """Where it is cached, and where a copy fetched by other means can be put."""
         return cache_folder() / "weights" / self.url.rpartition("/")[2]
 
+    def cached(self) -> Path | None:
+        return self.path if self.path.exists() else None
+
     def fetch(self, timeout: float = _TIMEOUT_SECONDS) -> Path:
         """The cached file, downloaded first if need be. `timeout` limits each silence of the server."""
         path = self.path

@@ -5,65 +5,17 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 from .. import data, extract, pipeline
 from ..data.errors import InputError
+from ..extract.parts import parse_part
+from . import options as shared
 from . import summaries
-
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-
-
-def _options(*decorators: Decorator) -> Decorator:
-    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return apply
-
-
-def _output(metavar: str, meaning: str, default: str | None = None) -> Decorator:
-    settings: dict[str, Any] = {"default": default, "show_default": True} if default else {"required": True}
-    return click.option("-o", "--output", metavar=metavar, help=meaning, **settings)
-
-
-_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
-_reporting = _options(
-    _json, click.option("--progress/--no-progress", default=True, help="Show progress bars.")
-)
-_network = _options(
-    click.option(
-        "--weights", metavar="FILE|RUN", help="The encoder's: a checkpoint, a finetuned run, or `random`."
-    ),
-    click.option("--device", default="auto", metavar="D", help="auto (default), cpu, cuda or cuda:N."),
-)
-_hardware = _options(
-    _network, click.option("--decoder", default="auto", metavar="D", help="auto (default), pyav or nvdec.")
-)
-_recipe = _options(
-    click.option(
-        "--recipe",
-        metavar="NAME",
-        help="clip (default), c3d, c3d-snippets, i3d, vadclip, sultani, tacnet, rtfm, xd, "
-        "an open_clip MODEL/TAG, or a file.",
-    ),
-    click.option("--crops", type=int, metavar="N", help="1, 3, 5 or 10, instead of the recipe's."),
-    click.option(
-        "--stride-seconds", type=float, metavar="S", help="A snippet every S seconds, at any frame rate."
-    ),
-)
-_store = click.option("--store", metavar="STORE", help="Use these features, and add any that are missing.")
-_scorer = _options(
-    click.option("--model", metavar="RUN", help="A trained run. Without one, descriptions alone score."),
-    click.option(
-        "--classes", metavar="NAMES|FILE", help="Without a model: fire,fall or a file of descriptions."
-    ),
-    _store,
-)
 
 
 def _numbers(text: str) -> list[int]:
@@ -97,7 +49,9 @@ def lasvad() -> None:
 
 
 @lasvad.command("demo")
-@_options(_output("DIR", "Where everything goes.", "lasvad-demo"), _network, _reporting)
+@shared.output("DIR", "Where everything goes.", "lasvad-demo")
+@shared.network
+@shared.reporting
 def demo_command(as_json: bool, **options: Any) -> None:
     """Draw a small video set and take it through every stage."""
     result = pipeline.demo(**_given(options))
@@ -105,8 +59,15 @@ def demo_command(as_json: bool, **options: Any) -> None:
 
 
 @lasvad.command("extract")
-@click.argument("dataset")
-@_options(_output("STORE", "The feature store to create or update."), _recipe, _hardware, _reporting)
+@shared.dataset
+@shared.output("STORE", "The feature store to create or update.")
+@shared.recipe
+@shared.hardware
+@click.option(
+    "--part", type=shared.checked(parse_part), metavar="I/N", help="Do one of N shares, as in a Slurm array."
+)
+@click.option("--ray", metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
+@shared.reporting
 def extract_command(as_json: bool, **options: Any) -> None:
     """Turn videos into features. Running again does only what is missing or changed."""
     result = extract.extract(**_given(options))
@@ -114,24 +75,27 @@ def extract_command(as_json: bool, **options: Any) -> None:
 
 
 @lasvad.command("train")
-@click.argument("dataset")
-@_options(_output("RUN", "The run folder to create or resume."), _store, _recipe)
-@click.option("--head", metavar="NAME", help="lasvad (default), tacnet or mil.")
-@click.option(
-    "--finetune", is_flag=True, default=None, help="Then train the backbone too, from the raw video."
-)
+@shared.dataset
+@shared.output("RUN", "The run folder to create or resume.")
+@shared.store
+@shared.recipe
+@shared.choice("--head", "lasvad tacnet mil", "lasvad by default.")
+@shared.flag("--finetune", "Then train the backbone too, from the raw video.")
 @click.option("--blocks", metavar="N|all", help="How many of its last blocks train; 2 by default.")
-@click.option("--epochs", type=int, metavar="N", help="By default, as many as suit the dataset.")
-@click.option("--seed", type=int, metavar="N", help="0 by default.")
 @click.option(
-    "--preset", metavar="NAME", help="The paper's settings: ucf-crime, xd-violence, shanghaitech or tacnet."
+    "--epochs", type=click.IntRange(1), metavar="N", help="By default, as many as suit the dataset."
 )
-@click.option("--config", metavar="FILE", help="Settings, in YAML or JSON.")
-@click.option("--descriptions", metavar="FILE", help="Your own descriptions of the classes, in YAML or JSON.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="0 by default.")
+@shared.choice("--preset", "ucf-crime xd-violence shanghaitech tacnet", "A paper's settings.")
+@click.option("--config", type=shared.FILE, help="Settings, in YAML or JSON.")
 @click.option(
-    "--cache-gb", type=float, metavar="GB", help="Memory for features; those that do not fit stream."
+    "--descriptions", type=shared.FILE, help="Your own descriptions of the classes, in YAML or JSON."
 )
-@_options(_hardware, _reporting)
+@click.option(
+    "--cache-gb", type=click.FloatRange(0), metavar="GB", help="Memory for features; the rest stream."
+)
+@shared.hardware
+@shared.reporting
 def train_command(as_json: bool, **options: Any) -> None:
     """Train a detector. The same command again resumes it."""
     result = pipeline.train(**_given(options))
@@ -141,35 +105,49 @@ def train_command(as_json: bool, **options: Any) -> None:
 
 
 @lasvad.command("evaluate")
-@click.argument("dataset")
-@_options(_output("DIR", "For the figures and any new features.", "lasvad-evaluation"), _scorer)
-@click.option("--scores", metavar="NPZ", help="Another method's per-frame scores, keyed by video id.")
-@click.option("--split", metavar="NAME", help="test (default), val, train or all.")
+@shared.dataset
+@shared.output("DIR", "For the figures, the report and any new features.", "lasvad-evaluation")
+@shared.scorer
 @click.option(
-    "--protocol", metavar="NAME", help="lasvad (default), or vadclip or rtfm to match their tables."
+    "--scores", type=shared.FILE, metavar="NPZ", help="Another method's per-frame scores, by video id."
 )
-@click.option("--resamples", type=int, metavar="N", help="Bootstrap resamples (default 1000); 0 for none.")
-@_options(_hardware, _reporting)
+@shared.choice("--split", "test val train all", "test by default, or all if no row has a split.")
+@shared.choice(
+    "--protocol", "lasvad vadclip rtfm", "lasvad by default; the others match those papers' tables."
+)
+@click.option(
+    "--resamples", type=click.IntRange(0), metavar="N", help="For the intervals: 1000, or 0 for none."
+)
+@shared.hardware
+@shared.reporting
 def evaluate_command(as_json: bool, **options: Any) -> None:
     """Measure a detector against a dataset's labels."""
     result = pipeline.evaluate(**_given(options))
-    _finish(summaries.evaluation(result), result.to_json(), as_json, result.failed)
+    page = f"\n\nOpen {options['output']}/report.html for curves and the worst mistakes." * options["report"]
+    _finish(summaries.evaluation(result) + page, result.to_json(), as_json, result.failed)
 
 
 @lasvad.command("detect")
-@click.argument("videos", nargs=-1, required=True, metavar="VIDEO_OR_FOLDER...")
-@_options(_output("DIR", "For events, scores and features.", "lasvad-detections"), _scorer)
-@click.option("--threshold", type=float, metavar="SCORE", help="Report events that pass this score, 0 to 1.")
-@_options(_hardware, _reporting)
+@click.argument("videos", nargs=-1, required=True, type=shared.DATASET, metavar="VIDEO_OR_FOLDER...")
+@shared.output("DIR", "For events, scores, the report and features.", "lasvad-detections")
+@shared.scorer
+@shared.flag("--clips", "Also cut each event out as a video.")
+@shared.hardware
+@shared.reporting
 def detect_command(as_json: bool, **options: Any) -> None:
     """Find timed, named events in videos."""
     result = pipeline.detect(**_given(options))
-    _finish(summaries.detections(result, options["output"]), result.to_json(), as_json, result.failed)
+    _finish(
+        summaries.detections(result, options["output"], options["report"]),
+        result.to_json(),
+        as_json,
+        result.failed,
+    )
 
 
 @lasvad.command("manifest")
 @click.argument("benchmark", metavar="ucf-crime|xd-violence|shanghaitech")
-@_output("CSV", "The manifest to write.")
+@shared.output("CSV", "The manifest to write.")
 @click.option(
     "--annotations", required=True, metavar="DIR", help="The benchmark's official lists and intervals."
 )
@@ -178,7 +156,7 @@ def detect_command(as_json: bool, **options: Any) -> None:
     "--frames", multiple=True, metavar="CSV", help="Or their lengths, in columns `video` and `frames`."
 )
 @click.option("--overwrite", is_flag=True, help="Replace a manifest that holds something else.")
-@_reporting
+@shared.reporting
 def manifest_command(as_json: bool, **options: Any) -> None:
     """Write a benchmark's manifest from its official files."""
     result = pipeline.manifest(**_given(options))
@@ -186,18 +164,18 @@ def manifest_command(as_json: bool, **options: Any) -> None:
 
 
 @lasvad.command("import")
-@click.argument("dataset")
-@_output("STORE", "The feature store to create or update.")
-@click.option("--features", required=True, metavar="DIR", help="The folder of feature files.")
+@shared.dataset
+@shared.output("STORE", "The feature store to create or update.")
 @click.option(
-    "--layout", metavar="NAME", help="npy, vadclip, rtfm, xd or sultani; by default the files tell."
+    "--features", required=True, type=shared.FOLDER, metavar="DIR", help="The folder of feature files."
 )
+@shared.layout
 @click.option("--encoder", metavar="NAME", help="clip if they are OpenAI ViT-B/16 embeddings, else unknown.")
 @click.option("--only-crops", type=_numbers, metavar="K,...", help="Take only these crops, counted from 0.")
 @click.option("--segments", type=int, metavar="N", help="Each video is pooled into N rows.")
 @click.option("--stride-frames", type=int, metavar="N", help="Each row stands for N frames.")
 @click.option("--fps", type=float, metavar="RATE", help="For videos that are not at hand (default 30).")
-@_reporting
+@shared.reporting
 def import_command(as_json: bool, **options: Any) -> None:
     """Put published features into a store."""
     result = pipeline.import_features(**_given(options))
@@ -205,9 +183,9 @@ def import_command(as_json: bool, **options: Any) -> None:
 
 
 @lasvad.command("compare")
-@click.argument("store")
-@click.argument("other", metavar="STORE")
-@_reporting
+@click.argument("store", type=shared.FOLDER)
+@click.argument("other", type=shared.FOLDER, metavar="STORE")
+@shared.reporting
 def compare_command(as_json: bool, **options: Any) -> None:
     """Say how close two stores' features are, and what may explain a gap."""
     result = data.compare(**options)
@@ -215,11 +193,11 @@ def compare_command(as_json: bool, **options: Any) -> None:
 
 
 @lasvad.command("export")
-@click.argument("store")
-@_output("DIR", "Where the files go.")
-@click.option("--layout", metavar="NAME", help="npy (default), vadclip, rtfm, xd or sultani.")
+@click.argument("store", type=shared.FOLDER)
+@shared.output("DIR", "Where the files go.")
+@shared.layout
 @click.option("--overwrite", is_flag=True, help="Replace files that hold something else.")
-@_reporting
+@shared.reporting
 def export_command(as_json: bool, **options: Any) -> None:
     """Write a store's features as plain files."""
     paths = data.export(**_given(options))
@@ -227,12 +205,22 @@ def export_command(as_json: bool, **options: Any) -> None:
 
 
 @lasvad.command("inspect")
-@click.argument("path", metavar="STORE_OR_RUN")
-@_json
+@click.argument("path", type=shared.FOLDER, metavar="STORE_OR_RUN")
+@shared.as_json
 def inspect_command(path: str, as_json: bool) -> None:
     """Describe a store or a run."""
     summary = pipeline.inspect(path)
     _finish(summaries.fields(summary), summary, as_json)
+
+
+@lasvad.command("doctor")
+@shared.device
+@shared.flag("--download", "Fetch the weights that are not here yet, to try them too.")
+@shared.as_json
+def doctor_command(as_json: bool, **options: Any) -> None:
+    """Say which devices, decoders and weights work here, and why not."""
+    result = extract.doctor(**_given(options))
+    _finish(summaries.diagnosis(result), asdict(result), as_json)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -28,6 +28,8 @@ class Detections:
     """By id, the highest score first."""
     classes: list[str]
     threshold: float
+    trained: bool
+    """False if descriptions alone scored."""
     failed: dict[str, str]
     damaged: dict[str, str]
 
@@ -52,6 +54,7 @@ def detect(
     model: PathLike | None = None,
     classes: ClassesLike | None = None,
     store: PathLike | None = None,
+    fast: bool | None = None,
     threshold: float | None = None,
     clips: bool = False,
     report: bool = True,
@@ -68,7 +71,7 @@ def detect(
     folder = Path(output)
     listed = read_datasets([videos] if isinstance(videos, str | os.PathLike) else videos)
     detector = Detector(
-        model, classes=classes, store=store, threshold=threshold, weights=weights, device=device
+        model, classes=classes, store=store, fast=fast, threshold=threshold, weights=weights, device=device
     )
     file_names = [*_TABLES, "captions", *(["curves", *PAGE_NAMES] if report else []), *["clips"] * clips]
     claim_folder(folder, "detect", file_names)
@@ -80,6 +83,7 @@ def detect(
         {video.id: video for video in found},
         detector.classes,
         detector.threshold,
+        model is not None,
         extraction.failed,
         extraction.damaged,
     )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 
 from ..data.classes import describe, read_descriptions, shipped_classes
@@ -12,9 +13,9 @@ from ..data.files import PathLike
 from ..data.shard import VideoFeatures
 from ..data.store import Store
 from ..extract.decoding import Failure
-from ..extract.recipe import load_recipe
 from ..extract.runner import Progress, encode_videos
-from ..extract.weights import carried_backbone
+from ..extract.weights import carried_backbone, chosen_recipe
+from . import untrained
 from .config import TrainConfig
 from .events import Event, top_mean
 from .features import FeatureSource
@@ -22,8 +23,6 @@ from .run import RunRecord, build_head, load_head
 from .scoring import VideoScores, score_videos
 
 ClassesLike = PathLike | Sequence[str]
-UNTRAINED_THRESHOLD = 0.9
-"""No validation videos calibrate an untrained detector, and CLIP's scores run high."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class Detector:
     """A trained run, or, without `model`, class descriptions alone, which is weaker.
 
     `classes` is a list of names, the same joined by commas, or a YAML file of descriptions.
-    Descriptions score features of the `clip` recipe, or of the recipe of `store`.
+    Descriptions score features of the `clip` recipe, approximate if `fast`, or of the recipe of `store`.
     `threshold` replaces the anomaly score above which an event is reported.
     """
 
@@ -50,6 +49,7 @@ class Detector:
         *,
         classes: ClassesLike | None = None,
         store: PathLike | None = None,
+        fast: bool | None = None,
         threshold: float | None = None,
         weights: PathLike | None = None,
         device: str = "auto",
@@ -60,14 +60,16 @@ class Detector:
         if model is None:
             descriptions = _describe(classes)
             if store is None:
-                self.source = FeatureSource.of_recipe(load_recipe("clip"), weights, device)
+                self.source = FeatureSource.of_recipe(
+                    chosen_recipe(None, weights, fast=fast), weights, device
+                )
             else:
                 self.source = FeatureSource.of_store(Store(store), weights, device)
             if not self.source.aligned:
                 raise InputError(
-                    f"{store}: descriptions can score only CLIP features; pass a trained --model"
+                    f"{store or weights}: descriptions can score only CLIP features; pass a trained --model"
                 )
-            self.config, own_threshold = TrainConfig(), UNTRAINED_THRESHOLD
+            self.config, own_threshold = TrainConfig(), untrained.THRESHOLD
             texts = self.source.class_texts(descriptions)
             head = build_head(self.config, texts.shape[-1], texts, aligned=True)
         else:
@@ -83,6 +85,11 @@ class Detector:
             self.source = FeatureSource.of_recorded(record.recipe, weights, device, model)
             descriptions, self.config, own_threshold = record.classes, record.config, record.outcome.threshold
             head = load_head(Path(model), record)
+        if fast and not self.source.recipe.get("fast"):
+            raise InputError(
+                f"{model or store}: has exact features, which never mix with fast ones; "
+                "leave out --fast, or train or extract with it"
+            )
         self._head = head.to(self.source.device)
         self.classes = list(descriptions)
         """The columns of `class_scores`, `normal` first."""
@@ -104,7 +111,11 @@ class Detector:
 
     def score(self, videos: Iterable[VideoFeatures]) -> Iterator[VideoScores]:
         """Scores for features of this detector's recipe."""
-        return score_videos(self._head, videos, self.config.max_steps)
+        if self.record is not None:
+            return score_videos(self._head, videos, self.config.max_steps)
+        videos, again = tee(videos)
+        described = score_videos(self._head, videos, self.config.max_steps)
+        return map(untrained.in_context, described, (video.features for video in again))
 
     def detect(self, videos: Iterable[VideoFeatures]) -> Iterator[Detection]:
         """Scores and events for features of this detector's recipe."""

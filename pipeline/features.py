@@ -26,34 +26,33 @@ CACHE_FOLDER = "features"
 class FeatureSource:
     """A recipe, and the means to extract by it unless its features were imported."""
 
-    def __init__(self, recipe: dict[str, Any], encoder: Encoder, origin: object) -> None:
-        """`origin` is where the recipe comes from, for messages."""
+    def __init__(self, recipe: dict[str, Any], encoder: Encoder, origin: object, device: str) -> None:
+        """`origin` is where the recipe comes from, for messages. `device` may name several."""
         self.recipe = recipe
         self.encoder = encoder
-        self._origin = origin
+        self._origin, self._devices = origin, device
         self._imported = "imported" in recipe
 
     @classmethod
     def of_recipe(cls, recipe: Recipe, weights: PathLike | None, device: str) -> "FeatureSource":
         """For new features, whose identity is that of `weights` if given."""
         encoder = Encoder(recipe, weights, device)
-        return cls(encoder.recipe.to_json(), encoder, "the recipe")
+        return cls(encoder.recipe.to_json(), encoder, "the recipe", device)
 
     @classmethod
     def of_recorded(
         cls, recipe: dict[str, Any], weights: PathLike | None, device: str, origin: object
     ) -> "FeatureSource":
         """For the recipe of a store or a run, which `weights` must match."""
-        if (
-            "imported" in recipe
-        ):  # they come with no network, so their class texts go through the default CLIP
-            return cls(recipe, Encoder(load_recipe("clip"), weights, device), origin)
-        encoder = Encoder(validated(Recipe, recipe, origin), weights, device)
-        if encoder.recipe.to_json() != recipe:
+        if "imported" in recipe:  # they come with no network, so class texts go through the default CLIP
+            return cls(recipe, Encoder(load_recipe("clip"), weights, device), origin, device)
+        recorded = validated(Recipe, recipe, origin)
+        encoder = Encoder(recorded, weights, device)
+        if encoder.recipe != recorded:
             raise InputError(
                 f"{weights}: not the weights behind {origin} (SHA-256 {recipe['weights_sha256']}); pass those"
             )
-        return cls(recipe, encoder, origin)
+        return cls(recipe, encoder, origin, device)
 
     @classmethod
     def of_store(cls, store: Store, weights: PathLike | None, device: str) -> "FeatureSource":
@@ -88,7 +87,14 @@ class FeatureSource:
         store.require_recipe(self.recipe)
         if not (self._imported and store):
             return update_store(
-                store, videos, self.extractor(), decoder, progress, replace=cache, stand_in=not cache
+                store,
+                videos,
+                self.extractor(),
+                decoder,
+                progress,
+                replace=cache,
+                stand_in=not cache,
+                workers=self._devices,
             )
         return Extraction(
             store,

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from .evaluation.report import FIGURE_NAMES, MAP_NAMES
+
 if TYPE_CHECKING:
     from ..data.comparison import Comparison
     from ..data.layouts.importing import Import
+    from ..extract.diagnosis import Diagnosis
     from ..extract.job import Extraction
     from .demo_job import Demo
     from .detection import Detections
@@ -14,15 +17,6 @@ if TYPE_CHECKING:
     from .manifest_job import Manifest
     from .training.job import Training
 
-_FIGURE_NAMES = {
-    "auc": "frame AUC",
-    "ap": "frame AP",
-    "anomalous_auc": "AUC, anomalous videos",
-    "within_video_auc": "within-video AUC",
-    "video_auc": "video AUC",
-    "false_alarm_rate": "false-alarm rate",
-}
-_MAP_NAMES = {"map": "event mAP", "unnamed_map": "event AP, any class"}
 _VIDEOS_SHOWN = 20
 _EVENTS_SHOWN = 5
 
@@ -41,7 +35,7 @@ def extraction(result: Extraction) -> str:
     return (
         f"{result.store.path}: {len(result.extracted)} extracted{changed}, "
         f"{len(result.reused)} already there, {len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
-    )
+    ) + "".join(f"\n  damaged: {video_id}: {damage}" for video_id, damage in result.damaged.items())
 
 
 def imported(result: Import) -> str:
@@ -105,7 +99,7 @@ def training(result: Training) -> str:
     for name in ("auc", "within_video_auc", "video_auc"):
         if (value := outcome.validation[name]) is not None:
             beside = ", ".join(f"{title} {_number(figures[name])}" for title, figures in others.items())
-            lines.append(f"  {_FIGURE_NAMES[name]:<24}{_number(value)}  ({beside})")
+            lines.append(f"  {FIGURE_NAMES[name]:<24}{_number(value)}  ({beside})")
     alarms = f"{outcome.false_alarms_per_hour:.2g} false alarms an hour"
     basis = f"the {outcome.normal_hours * 60:.3g} minutes of normal video that set it"
     lines.append(f"  {'alarm threshold':<24}{_number(outcome.threshold)}  ({alarms} on {basis})")
@@ -123,10 +117,10 @@ def evaluation(result: Evaluation) -> str:
     lines[0] += "; 95% intervals in brackets" if result.intervals else ""
     lines += [
         row(name, title, v)
-        for name, title in _FIGURE_NAMES.items()
+        for name, title in FIGURE_NAMES.items()
         if (v := getattr(result, name)) is not None
     ]
-    for name, title in _MAP_NAMES.items():
+    for name, title in MAP_NAMES.items():
         if by_iou := getattr(result, name):
             steps = " ".join(_number(value) for iou, value in by_iou.items() if iou != "avg")
             lines.append(f"{row(name, title, by_iou['avg'])}  at IoU 0.1 to 0.5: {steps}")
@@ -141,7 +135,7 @@ def evaluation(result: Evaluation) -> str:
     return "\n".join(lines)
 
 
-def detections(result: Detections, folder: object) -> str:
+def detections(result: Detections, folder: object, report: bool = True) -> str:
     lines = []
     for video in list(result.videos.values())[:_VIDEOS_SHOWN]:
         lines.append(f"{video.id}: score {video.score:.2f}" + ("" if video.events else ", no events"))
@@ -153,7 +147,12 @@ def detections(result: Detections, folder: object) -> str:
         if len(video.events) > _EVENTS_SHOWN:
             lines.append(f"  and {len(video.events) - _EVENTS_SHOWN} more")
     count = sum(len(video.events) for video in result.videos.values())
-    return "\n".join([*lines, f"{folder}: {count} events in {len(result.videos)} videos; see events.csv"])
+    if not result.trained:
+        lines.append(
+            "No --model: descriptions alone scored this. A model trained on your own videos does better."
+        )
+    files = "report.html and events.csv" if report else "events.csv"
+    return "\n".join([*lines, f"{folder}: {count} events in {len(result.videos)} videos; see {files}"])
 
 
 def demo(result: Demo) -> str:
@@ -164,6 +163,17 @@ def demo(result: Demo) -> str:
     return "\n\n".join(
         [training(result.training), evaluation(result.evaluation), found, "\n".join(["Results:", *places])]
     )
+
+
+def diagnosis(result: Diagnosis) -> str:
+    lines = [", ".join(f"{name} {version or 'not installed'}" for name, version in result.versions.items())]
+    for title in ("devices", "decoders", "weights"):
+        lines.append(f"{title}:")
+        lines += [
+            f"  {'yes' if check.works else 'no ':<5}{name}: {check.detail}"
+            for name, check in getattr(result, title).items()
+        ]
+    return "\n".join(lines)
 
 
 def fields(values: dict[str, Any], indent: str = "") -> str:

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -15,7 +16,12 @@ import yaml
 from checkpoint_files import write_random_checkpoint
 from videos import numbered_frame, write_video
 
-from lasvad.pipeline import Detector, TrainConfig, cli
+from lasvad.data.layouts.formats import LAYOUTS
+from lasvad.extract.decoding import DECODERS
+from lasvad.extract.recipe import Recipe, shipped_recipes
+from lasvad.models.downloads import PUBLISHED
+from lasvad.pipeline import Detector, TrainConfig, cli, options
+from lasvad.pipeline.evaluation.protocols import PROTOCOLS
 
 ROOT = Path(__file__).parent.parent
 
@@ -144,15 +150,17 @@ def test_one_unreadable_video_does_not_stop_the_others(lasvad, tiny):
         ("extract nowhere -o s", "nowhere: no such file or folder"),
         ("extract v.mp4", "Missing option '-o'"),
         ("extract v.mp4 -o v.mp4", "v.mp4: is a file"),
-        ("extract v.mp4 -o s --crops 4", "crops is 4"),
+        ("extract v.mp4 -o s --crops 4", "'--crops': '4' is not one of"),
         ("extract v.mp4 -o s --device cuda:99", "'cuda:99' is not available"),
         ("extract v.mp4 -o s --device cpu --decoder nvdec", "needs a CUDA device"),
-        ("extract v.mp4 -o s --weights w.pt", "w.pt: No such file"),
+        ("extract v.mp4 -o s --weights w.pt", "w.pt: no such file"),
         ("extract v.mp4 -o s --weights v.mp4", "v.mp4: "),
         ("train v.mp4 -o r", "no label for v.mp4"),
-        ("train v.mp4 -o r --epochs 0", "epochs is 0"),
-        ("detect v.mp4 --model r", "r: no run here"),
-        ("evaluate v.mp4 --protocol mine", "unknown protocol"),
+        ("train v.mp4 -o r --epochs 0", "'--epochs': 0 is not in the range"),
+        ("detect v.mp4 --model .", ".: no run here"),
+        ("train v.mp4 -o r --blocks 3", "add --finetune"),
+        ("extract v.mp4 -o s --recipe i3d --weights random --fast", "has no fast form"),
+        ("evaluate v.mp4 --protocol mine", "'mine' is not one of"),
         ("inspect .", "neither a store nor a run"),
         ("export . -o e", "no feature store here"),
     ],
@@ -164,9 +172,62 @@ def test_bad_input_gets_one_line(lasvad, command, message):
     assert message in line
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, lasvad.pipeline.cli; print({'torch', 'numpy', 'av', 'pydantic'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+@pytest.mark.parametrize(
+    "command",
+    [
+        "--help",
+        "train --help",
+        "extract nowhere -o s",
+        *(
+            f"extract . -o s {option}"
+            for option in ("--recipe clpi", "--device gpu", "--part 3/2", "--weights w")
+        ),
+        *(
+            f"train . -o r {option}"
+            for option in ("--head mine", "--config c.yaml", "--epochs 0", "--store s")
+        ),
+        *(f"detect . {option}" for option in ("--model r", "--threshold 2", "--decoder cv2")),
+    ],
+)
+def test_help_and_mistaken_arguments_import_nothing_heavy(command, tmp_path):
+    arguments = [sys.executable, "-X", "importtime", "-m", "lasvad.pipeline", *command.split()]
+    result = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == (0 if "--help" in command else 2)
+    imported = set(re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE))
+    assert imported & {"click", "torch", "numpy", "av", "pydantic"} == {"click"}
+
+
+def test_the_command_lines_choices_are_those_of_the_functions():
+    def choices(command, name):
+        return {
+            *next(
+                option for option in cli.lasvad.commands[command].params if option.name == name
+            ).type.choices
+        }
+
+    assert choices("train", "head") == {*get_args(TrainConfig.model_fields["head"].annotation)}
+    assert choices("train", "crops") == {*get_args(Recipe.model_fields["crops"].annotation)}
+    assert choices("train", "preset") == {*yaml.safe_load((ROOT / "pipeline/presets.yaml").read_text())}
+    assert (choices("extract", "decoder"), choices("evaluate", "protocol")) == ({*DECODERS}, {*PROTOCOLS})
+    assert (choices("export", "layout"), {*options.RECIPES}) == ({*LAYOUTS}, {*shipped_recipes()})
+
+
+def test_doctor_says_what_works_and_why_not(lasvad, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setenv("LASVAD_CACHE", str(tmp_path))
+    (tmp_path / "weights").mkdir()
+    write_random_checkpoint("i3d-r50", PUBLISHED["i3d-r50"].path)
+    PUBLISHED["c3d-davidea"].path.write_text("<html>")
+    found = lasvad("doctor", "--device", "cpu", "--json")
+    assert [found[kind][name]["works"] for kind, name in (("devices", "cpu"), ("decoders", "pyav"))] == [
+        True
+    ] * 2
+    assert found["decoders"]["nvdec"] == {"works": False, "detail": "needs a CUDA device, not cpu"}
+    weights = {name.partition(",")[0]: check for name, check in found["weights"].items()}
+    assert [name for name, check in weights.items() if check["works"]] == ["i3d"]
+    assert "not downloaded yet" in weights["clip"]["detail"]
+    assert "c3d.pickle: " in weights["c3d-snippets"]["detail"]
+    assert "yes  pyav" in lasvad("doctor")
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from stores import labelled_store
 from torch.nn import functional
 from videos import PixelEncoder, pixels_of, plain_decode, run, shown_numbers, write_video
 
-from lasvad.extract import extract, load_recipe
+from lasvad.data import Video, compare
+from lasvad.extract import extract, load_recipe, workers
 from lasvad.extract.encoder import Encoder
-from lasvad.pipeline import Detector, train
+from lasvad.pipeline import Detector, inspect, train
 from lasvad.pipeline.training import trainer
 
 pytestmark = pytest.mark.gpu
@@ -123,8 +124,39 @@ def test_cuda_graphs_change_nothing(tmp_path, tiny, monkeypatch):
     assert (tmp_path / "graphed/metrics.jsonl").read_text() == (tmp_path / "plain/metrics.jsonl").read_text()
 
 
-@pytest.mark.parametrize("options", [{"head": "mil"}, {"config": {"lasvad": {"acc": "kmeans"}}}])
+@pytest.mark.parametrize(
+    "options", [{"head": "mil"}, {"head": "tacnet"}, {"config": {"lasvad": {"acc": "kmeans"}}}]
+)
 def test_other_heads_can_be_graphed(tmp_path, tiny, options):
     videos, store = labelled_store(tmp_path / "store", tiny)
     outcome = train(videos, tmp_path / "run", store=store.path, weights=tiny["weights"], **options).outcome
     assert outcome.validation["auc"] > 0.8
+
+
+@pytest.mark.parametrize("decoder", ["nvdec", "pyav"])
+def test_finetuning_in_half_precision_repeats_and_its_run_scores_alike_on_the_cpu(tmp_path, tiny, decoder):
+    videos = [
+        Video(str(n), write_video(tmp_path / f"{n}.mp4", 40 + 16 * n, size=SIZE), ("long",) * (n > 4))
+        for n in range(10)
+    ]
+    config = {"backbone": {"blocks": 1, "always_keep": True, "batch_size": 4}}
+    for run_name in "ab":
+        train(videos, tmp_path / run_name, **tiny, finetune=True, epochs=2, config=config, decoder=decoder)
+    assert inspect(tmp_path / "a")["backbone_steps"] > 0
+    weights = [load_file(tmp_path / run_name / "backbone.safetensors") for run_name in "ab"]
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+    scores = (Detector(tmp_path / "a", device=device)(videos[9].path).scores for device in ("cpu", "cuda"))
+    np.testing.assert_allclose(*scores, atol=0.05)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_every_gpu_extracts_by_default(tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "_LEAST_BYTES_EACH", 0)
+    for number in range(8):
+        write_video(tmp_path / f"videos/{number}.mp4", 40 + number)
+    options = {"recipe": {"base": "xd", "crops": 1}, "weights": "random"}
+    one, every = (
+        extract(tmp_path / "videos", tmp_path / d[-1], **options, device=d) for d in ("cuda:0", "auto")
+    )
+    assert every.store.summary()["shards"] > 1
+    assert compare(one.store.path, every.store.path).verdict == "same"

@@ -8,9 +8,10 @@ import h5py
 import numpy as np
 import pytest
 from stores import video_features, write_store
+from torch.utils.data import DataLoader
 from videos import PixelEncoder, run, write_video
 
-from lasvad.data import InputError, Store, Video
+from lasvad.data import InputError, Store, StoreDataset, Video
 from lasvad.data import store as store_module
 from lasvad.extract import extract
 from lasvad.extract.runner import encode_videos
@@ -101,10 +102,10 @@ def test_a_damaged_shard_is_noticed_and_rebuilt(folder, tmp_path, tiny, damage):
     if damage == "flipped bit":
         with pytest.raises(InputError, match="damaged shard"):
             Store(tmp_path / "store")["1.mp4"]
-        path.unlink()
-    np.testing.assert_array_equal(
-        extract(folder, tmp_path / "store", **tiny).store["1.mp4"].features, expected
-    )
+    assert len(extract(folder, tmp_path / "store", **tiny).extracted) == (3 if damage == "truncated" else 1)
+    repaired = Store(tmp_path / "store")
+    np.testing.assert_array_equal(repaired["1.mp4"].features, expected)
+    assert not repaired.damaged_shards
 
 
 def test_an_interruption_keeps_the_finished_videos(folder, tmp_path, tiny, monkeypatch):
@@ -154,3 +155,22 @@ def test_another_file_of_the_same_size_and_time_is_not_taken_for_it(tmp_path, ti
         os.utime(path, (0, 0))
         result = extract(path, tmp_path / "store", **tiny)
     assert result.replaced == ["v.y4m"]
+
+
+def test_a_store_is_a_pytorch_dataset(tmp_path):
+    store = write_store(tmp_path, [made_up("a", 3), made_up("b", 5, seed=1), made_up("c", 2)])
+    rows = [
+        Video("b", tmp_path, ("fire",)),
+        Video("a", tmp_path, ()),
+        Video("c", tmp_path, ("fall",), "test"),
+    ]
+    dataset = StoreDataset(tmp_path, rows, "train")
+    (batch,) = DataLoader(
+        dataset, 2, num_workers=1, collate_fn=dataset.collate, multiprocessing_context="spawn"
+    )
+    assert (batch["id"], dataset.classes) == (["b", "a"], ["normal", "fall", "fire"])
+    assert batch["labels"].tolist() == [[0, 0, 1], [1, 0, 0]]
+    np.testing.assert_array_equal(batch["features"][1][batch["mask"][1]], store["a"].features)
+    assert [item["seconds"].shape for item in StoreDataset(store)] == [(3, 2), (5, 2), (2, 2)]
+    with pytest.raises(InputError, match="lacks d"):
+        StoreDataset(store, [Video("d", tmp_path, ())])

@@ -40,6 +40,7 @@ def evaluate(
     scores: PathLike | None = None,
     classes: ClassesLike | None = None,
     store: PathLike | None = None,
+    fast: bool | None = None,
     split: str | None = None,
     protocol: str = "lasvad",
     resamples: int = 1000,
@@ -87,7 +88,13 @@ def evaluate(
         if model is None and classes is None:
             classes = sorted({name for video in videos for name in video.labels or ()}) or None
         detector = Detector(
-            model, classes=classes, store=store, threshold=threshold, weights=weights, device=device
+            model,
+            classes=classes,
+            store=store,
+            fast=fast,
+            threshold=threshold,
+            weights=weights,
+            device=device,
         )
         features = open_features(store, Path(output or "lasvad-evaluation"))
         extraction = detector.source.fill(features, videos, decoder, progress, cache=not store)

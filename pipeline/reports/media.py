@@ -20,8 +20,9 @@ from ...data.errors import InputError
 from ...data.fingerprint import size_and_time
 from ...data.timeline import runs
 from ...extract.decode.index import FrameIndex
+from ...extract.decode.pool import with_decoders
 from ...extract.decode.process import DecoderProcess
-from ...extract.frames import read_frames, with_decoders
+from ...extract.frames import read_frames
 from ..events import Event
 from ..outputs import claim_only, write_json
 from .mp4 import frame_clock, mp4_writer, plays_in_browsers

@@ -15,7 +15,7 @@ from ...data.errors import InputError, some_of
 from ...data.files import PathLike
 from ...data.splits import require_both_kinds, training_split
 from ...data.store import Store
-from ...data.video import NORMAL, Video, class_key
+from ...data.video import NORMAL, Video, class_key, class_names
 from ...extract.job import Extraction
 from ...extract.parts import balanced_parts
 from ...extract.recipe import RANDOM, RecipeLike, weights_errors
@@ -173,7 +173,7 @@ def _fill(
 
 
 def _classes(videos: list[Video], descriptions: PathLike | None) -> Descriptions:
-    names = sorted({name for video in videos for name in video.labels or ()}, key=class_key)
+    names = class_names(videos)
     own = {} if descriptions is None else read_descriptions(Path(descriptions))
     if unused := [name for name in own if class_key(name) not in map(class_key, [NORMAL, *names])]:
         log.warning("%s: no training video is labelled %s", descriptions, some_of(unused))

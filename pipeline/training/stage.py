@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...data.video import Video
+from ...data.video import Video, label_vector
 from ...models.heads.base import Head
 from ...models.heads.sharing import Share
 from .ranks import Ranks
@@ -99,6 +99,4 @@ def balanced_batches(is_normal: np.ndarray, batch_size: int, random: np.random.G
 
 def label_rows(videos: Sequence[Video], classes: Sequence[str]) -> Tensor:
     """(videos, classes), multi-hot, `normal` first."""
-    return torch.tensor(
-        [[not video.labels, *(name in (video.labels or ()) for name in classes[1:])] for video in videos]
-    ).float()
+    return torch.tensor([label_vector(video, classes) for video in videos]).float()

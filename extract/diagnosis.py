@@ -1,0 +1,106 @@
+"""`doctor`: which devices, decoders and weights work on this machine, found by trying them."""
+
+import importlib.metadata
+import os
+import platform
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from ..data.errors import InputError
+from ..models.downloads import PUBLISHED
+from ..models.encoders.clip import pretrained_clip
+from .decode.probe import probe_decoders
+from .encoder import Encoder
+from .hardware import resolve_device, resolve_devices
+from .recipe import Recipe, load_recipe, shipped_recipes
+from .stages import core_count
+
+_PACKAGES = ("lasvad", "torch", "av", "open_clip_torch", "decord", "ray")
+
+
+@dataclass(frozen=True)
+class Check:
+    works: bool
+    detail: str
+    """What was found, or why it does not work and what to do."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    versions: dict[str, str | None]
+    devices: dict[str, Check]
+    decoders: dict[str, Check]
+    weights: dict[str, Check]
+    """By the recipes that share them."""
+
+
+def doctor(*, device: str = "auto", download: bool = False) -> Diagnosis:
+    """Decoders and weights are tried on `device`. Only with `download` is the network used."""
+    chosen = resolve_device(device)
+    devices = {"cpu": Check(True, f"{core_count()} cores, {torch.backends.cpu.get_cpu_capability()}")}
+    if no_gpu := _why_no_gpu():
+        devices["cuda"] = Check(False, no_gpu)
+    else:
+        devices |= {str(gpu): _tried(partial(_gpu, gpu)) for gpu in resolve_devices("cuda")}
+    decoders = {name: Check(not why, why or "decodes H.264") for name, why in probe_decoders(chosen).items()}
+    users: dict[str | None, list[str]] = {}
+    for name in shipped_recipes():
+        users.setdefault(load_recipe(name).pretrained, []).append(name)
+    weights = {
+        ", ".join(names): _tried(partial(_weights, load_recipe(names[0]), chosen, download))
+        for names in users.values()
+    }
+    versions = {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}}
+    return Diagnosis(versions, devices, decoders, weights)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _tried(attempt: Callable[[], str]) -> Check:
+    try:
+        return Check(True, attempt())
+    except (InputError, RuntimeError) as error:
+        return Check(False, str(error).partition("\n")[0])
+
+
+def _why_no_gpu() -> str | None:
+    if not torch.backends.cuda.is_built():
+        return "this PyTorch was built without CUDA; for a GPU, install a build that has it"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.init()
+    except RuntimeError as error:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return str(error).partition(". ")[0] + f"; CUDA_VISIBLE_DEVICES is '{visible}'" * (
+            visible is not None
+        )
+    return None
+
+
+def _gpu(device: torch.device) -> str:
+    ones = torch.ones(8, 8, device=device, dtype=torch.float16)
+    (ones @ ones).cpu()  # fails if this PyTorch has no kernels for the card
+    free_bytes, total_bytes = torch.cuda.mem_get_info(device)
+    return f"{torch.cuda.get_device_name(device)}, {free_bytes / 1e9:.0f} of {total_bytes / 1e9:.0f} GB free"
+
+
+def _weights(recipe: Recipe, device: torch.device, download: bool) -> str:
+    assert recipe.pretrained
+    file = PUBLISHED.get(recipe.pretrained) or pretrained_clip(recipe.encoder, recipe.pretrained).file
+    if not download and not file.cached():
+        raise InputError(f"not downloaded yet; first use, or `doctor --download`, fetches {file.url}")
+    encoder = Encoder(recipe, device=device)
+    encoder.batch_size = 1
+    shape = 1, recipe.clip_frames, 3, recipe.crop_size, recipe.crop_size
+    if not encoder.encode(torch.full(shape, 128, dtype=torch.uint8, device=device)).isfinite().all():
+        raise InputError(f"{encoder.weights_file()}: gives features that are not finite; use --device cpu")
+    return f"{encoder.weights_file()} runs on {device}"

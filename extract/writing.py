@@ -1,0 +1,52 @@
+"""Encoding videos into shards. One process, each GPU's worker and each Ray task all do it with this."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from ..data.shard import DamagedShardError
+from ..data.store import Store, StoreWriter
+from ..data.video import Video
+from .decoding import Failure
+from .encoder import Encoder
+from .runner import Progress, encode_videos
+from .unfinished import Unfinished
+
+State = Literal["new", "current", "changed", "gone"]
+Report = Callable[[Video, float], None]
+"""Takes a video and the share of it that is done."""
+
+
+def state_of(video: Video, store: Store) -> State:
+    """`gone` is a stored video whose source is not on the disk. Damaged features count as none."""
+    if video.id not in store:
+        return "new"
+    try:
+        return "current" if store[video.id].fingerprint.matches(video.path) else "changed"
+    except FileNotFoundError:
+        return "gone"
+    except (DamagedShardError, OSError):
+        return "new"  # extracting it will repair it, or report why it cannot be read
+
+
+def write_features(
+    store: Store, videos: Sequence[Video], encoder: Encoder, decoder: str, report: Report = lambda *_: None
+) -> dict[str, str]:
+    """Returns why each video that failed did so."""
+    failed, by_id = {}, {video.id: video for video in videos}
+    recipe = encoder.recipe.to_json()
+    unfinished = Unfinished(store.path, recipe)
+    with StoreWriter(store, recipe) as writer, encode_videos(videos, encoder, decoder, unfinished) as events:
+        for event in events:
+            if isinstance(event, Progress):
+                report(event.video, min(event.fraction, 0.999))
+            elif isinstance(event, Failure):
+                failed[event.video.id] = str(event)
+                report(event.video, 1)
+            else:
+                writer.add(event)
+                if unfinished.holds(event.fingerprint):
+                    writer.save()
+                    unfinished.discard(event.fingerprint)
+                report(by_id[event.id], 1)
+            writer.save_if_due()
+    return failed
