@@ -74,10 +74,10 @@ class Inputs(Dataset):
         return self.prepare(frames, self.recipe)
 
 
-def load_network(recipe: Recipe, weights: Path | None, device: torch.device) -> Callable[[Tensor], Tensor]:
+def load_network(recipe: Recipe, weights: Path, device: torch.device) -> Callable[[Tensor], Tensor]:
     if recipe.clip_frames > 1:
         return load_video_network(recipe.encoder, weights).to(device)
-    return open_clip.create_model(recipe.encoder, str(weights or "openai"), device=device).eval().encode_image
+    return open_clip.create_model(recipe.encoder, str(weights), device=device).eval().encode_image
 
 
 def batch_size(recipe: Recipe, device: torch.device) -> int:
@@ -92,7 +92,9 @@ def extract(
     on_gpu, size = device.type == "cuda", batch_size(inputs.recipe, device)
     features, waiting = [], torch.empty(0, device=device)
     with torch.autocast(device.type, torch.float16, enabled=on_gpu):
-        for item in DataLoader(inputs, None, num_workers=core_count(), pin_memory=on_gpu):
+        for item in DataLoader(
+            inputs, None, num_workers=core_count(), pin_memory=on_gpu, multiprocessing_context="fork"
+        ):
             waiting = torch.cat([waiting, item.to(device, non_blocking=True)])
             while len(waiting) >= size:
                 features.append(network(waiting[:size]))

@@ -1,4 +1,4 @@
-"""Cross-validate default training on a dataset's training rows, by group, against the untrained head.
+"""Cross-validate default training on a dataset's training rows, by group, against no training.
 
 Test rows are never read, so this is the way to try a change to the defaults on a small dataset.
 """

@@ -1,22 +1,25 @@
 """Time `lasvad extract` beside baseline.py on generated video. Model loading is left out on both sides.
 
-C3D and I3D run on seeded random weights, and so does CLIP with --random-weights.
+C3D and I3D run on seeded random weights, and so does CLIP with --random-weights. Each case runs in a
+fresh process, which holds both sides' networks; the peaks are of main memory, decoders included.
 """
 
 import argparse
-import sys
+import multiprocessing
+import os
 import tempfile
+import threading
 import time
 from collections.abc import Callable
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import baseline
 import footage
 import numpy as np
-import open_clip
+import psutil
 import torch
-from safetensors.torch import save_file
+from peak_memory import PeakMemory
 
 from lasvad.data import Store, Video
 from lasvad.extract import Recipe, load_recipe
@@ -24,9 +27,6 @@ from lasvad.extract.encoder import Encoder
 from lasvad.extract.hardware import resolve_device
 from lasvad.extract.job import update_store
 from lasvad.extract.stages import core_count
-
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from checkpoint_files import write_random_checkpoint
 
 SMALL, LARGE = (320, 240), (1920, 1080)
 # name: recipe, crops, frame size, and (videos, frames each) for a GPU and for a CPU
@@ -40,35 +40,68 @@ CASES = {
     "clip-1080p-short": ("clip", 1, LARGE, (300, 60), (32, 60)),
     "c3d-240p": ("c3d-snippets", 1, SMALL, (32, 2000), (4, 192)),
     "i3d-240p": ("i3d", 1, SMALL, (32, 1000), (4, 128)),
+    "c3d-1080p": ("c3d-snippets", 1, LARGE, (16, 1000), (4, 96)),
+    "i3d-1080p": ("i3d", 1, LARGE, (16, 1000), (2, 96)),
 }
+# By the name of the threads that do it; the decoder processes add to `decode`.
+STAGES = {"nvdec": "decode", "index": "decode", "pyav": "preprocess", "encode": "encode"}
+HEADER = (
+    "| case | videos x frames | variant | frames/s | crops/s | x real time | speed-up | baseline frames/s "
+    "| % of encoder alone | % cores busy | % GPU busy | CPU s: decode, preprocess, encode, rest "
+    "| peak GB | baseline peak GB | min cosine |"
+)
 
 
-@cache
-def random_weights(encoder: str, folder: Path) -> Path:
-    path = folder / f"{encoder}.safetensors"
-    if config := open_clip.get_model_config(encoder):
-        torch.manual_seed(0)
-        save_file(open_clip.CLIP(**config).state_dict(), path)
-        return path
-    return write_random_checkpoint(encoder, path)
+class Meter(PeakMemory):
+    """Also wall time, the CPU time of each stage, and how busy the GPU is."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device, self._threads, self.gpu_percents = device, {}, []
+
+    def __enter__(self) -> "Meter":
+        self._started = time.perf_counter(), os.times()
+        return super().__enter__()
+
+    def sample(self) -> None:
+        super().sample()
+        names = {thread.native_id: thread.name for thread in threading.enumerate()}
+        for thread in psutil.Process().threads():
+            if (name := names.get(thread.id, "")).startswith("lasvad-"):
+                self._threads[thread.id] = (
+                    STAGES.get(name.split("-")[1]),
+                    thread.user_time + thread.system_time,
+                )
+        if self._device.type == "cuda":
+            self.gpu_percents.append(torch.cuda.utilization(self._device))
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds = time.perf_counter() - self._started[0]
+        user, system, *children, _ = np.subtract(os.times(), self._started[1])
+        super().__exit__()
+        self.cpu_seconds = dict.fromkeys(STAGES.values(), 0.0)
+        for stage, seconds in self._threads.values():
+            if stage:
+                self.cpu_seconds[stage] += seconds
+        self.cpu_seconds["rest"] = user + system - sum(self.cpu_seconds.values())
+        self.cpu_seconds["decode"] += sum(children)
 
 
-@cache
-@torch.inference_mode()
-def warm_encoder(recipe: Recipe, weights: Path | None, device: torch.device) -> tuple[Encoder, float]:
+def warm_encoder(recipe: Recipe, weights: str | None, device: torch.device) -> tuple[Encoder, float]:
     """The encoder, and the inputs a second that it takes with nothing else to do: the pipeline's ceiling."""
     encoder = Encoder(recipe, weights, device)
     shape = encoder.batch_size, recipe.clip_frames, 3, recipe.crop_size, recipe.crop_size
     clips = torch.randint(256, shape, dtype=torch.uint8, device=device)
     encoder.encode(clips).cpu()
-    repeats = 10 if device.type == "cuda" else 3
-    started = time.perf_counter()
-    torch.cat([encoder.encode(clips) for _ in range(repeats)]).cpu()
+    workers, repeats = (1, 10) if device.type == "cuda" else (core_count(), 4 * core_count())
+    threads, started = torch.get_num_threads(), time.perf_counter()
+    with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=[1]) as pool:
+        torch.cat(list(pool.map(encoder.encode, [clips] * repeats))).cpu()
+    torch.set_num_threads(threads)
     return encoder, repeats * len(clips) / (time.perf_counter() - started)
 
 
-@cache
-def warm_baseline(name: str, weights: Path | None, device: torch.device) -> Callable:
+def warm_baseline(name: str, weights: Path, device: torch.device) -> Callable:
     recipe = load_recipe(name)
     network = baseline.load_network(recipe, weights, device)
     shape = baseline.batch_size(recipe, device), 3, recipe.clip_frames, recipe.crop_size, recipe.crop_size
@@ -81,31 +114,34 @@ def measure(case: str, arguments: argparse.Namespace, device: torch.device, fold
     name, crops, size, *amounts = CASES[case]
     count, frames = amounts[device.type == "cpu"]
     paths = footage.dataset(folder, size, count, frames)
-    recipe = load_recipe(name, crops=crops)
-    weights = random_weights(recipe.encoder, folder) if arguments.random_weights or name != "clip" else None
-    encoder, ceiling = warm_encoder(recipe, weights, device)
-    if not arguments.no_baseline:
-        network = warm_baseline(name, weights, device)
-        started = time.perf_counter()
+    weights = "random" if arguments.random_weights or name != "clip" else None
+    recipe, videos = load_recipe(name, crops=crops), [Video(path.name, path) for path in paths]
+    network = warm_baseline(name, Encoder(recipe, weights, device).weights_file(), device)
+    with Meter(device) as plain:
         expected = baseline.extract(
             network, baseline.Inputs(paths, frames, recipe), device, folder / "plain.npy"
         )
-        baseline_seconds = time.perf_counter() - started
-    for decoder in arguments.decoders:
+    variants = [(decoder, False) for decoder in arguments.decoders]
+    variants += [("auto", True)] * (name == "clip" and device.type == "cpu")
+    for decoder, fast in variants:
+        encoder, ceiling = warm_encoder(load_recipe(recipe, fast=fast), weights, device)
         store = Store(tempfile.mkdtemp(dir=folder), missing_ok=True)
-        videos = [Video(path.name, path) for path in paths]
-        seconds = update_store(store, videos, encoder, decoder, progress=False).elapsed_seconds
+        with Meter(device) as own:
+            update_store(store, videos, encoder, decoder, progress=False)
         features = np.concatenate([store[video.id].features for video in videos])
-        cells = [case, f"{count} x {frames:,}", decoder, f"{count * frames / seconds:,.0f}"]
-        cells += [f"{len(features) * crops / seconds:,.1f}", f"{ceiling:,.1f}"]
-        if not arguments.no_baseline:
-            centres = features[:, 0], expected.reshape(features.shape)[:, 0]
-            cosine = torch.cosine_similarity(*map(torch.from_numpy, centres)).min()
-            cells += [
-                f"{count * frames / baseline_seconds:,.0f}",
-                f"{baseline_seconds / seconds:.2f}",
-                f"{cosine:.5f}",
-            ]
+        centres = features[:, 0], expected.reshape(features.shape)[:, 0]
+        frame_rate, crop_rate = count * frames / own.seconds, len(features) * crops / own.seconds
+        cells = [
+            *(case, f"{count} x {frames:,}", "fast" if fast else decoder),
+            *(f"{frame_rate:,.0f}", f"{crop_rate:,.1f}", f"{frame_rate / footage.FPS:,.1f}"),
+            *(f"{plain.seconds / own.seconds:.1f}", f"{count * frames / plain.seconds:,.0f}"),
+            f"{100 * crop_rate / ceiling:.0f}",
+            f"{100 * sum(own.cpu_seconds.values()) / own.seconds / core_count():.0f}",
+            f"{np.mean(own.gpu_percents):.0f}" if own.gpu_percents else "-",
+            ", ".join(f"{seconds:.1f}" for seconds in own.cpu_seconds.values()),
+            *(f"{meter.bytes / 1e9:.1f}" for meter in (own, plain)),
+            f"{torch.cosine_similarity(*map(torch.from_numpy, centres)).min():.4f}",
+        ]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
@@ -115,15 +151,14 @@ def main() -> None:
     parser.add_argument("--decoders", nargs="+", default=["auto"])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--random-weights", action="store_true", help="for a machine without a network")
-    parser.add_argument("--no-baseline", action="store_true")
     arguments = parser.parse_args()
     device = resolve_device(arguments.device)
     print(f"{torch.cuda.get_device_name(device) if device.type == 'cuda' else 'CPU'}, {core_count()} cores")
-    print("| case | videos x frames | decoder | frames/s | crops/s | encoder alone ", end="")
-    print("| baseline frames/s | speed-up | min cosine |\n" + "|---" * 9 + "|")
+    print(HEADER, "|---" * (HEADER.count("|") - 1) + "|", sep="\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for case in arguments.cases:
-            measure(case, arguments, device, Path(folder))
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                fresh.submit(measure, case, arguments, device, Path(folder)).result()
 
 
 if __name__ == "__main__":

@@ -91,7 +91,7 @@ def check_long_video(minutes: float, folder: Path) -> None:
     fast = torch.from_numpy(store["v"].features[:, 0])
     print(f"\n{minutes:g} minutes of generated video: {len(fast)} rows at {rate:.0f} frames/s")
     recipe, cpu = load_recipe(), torch.device("cpu")
-    network = baseline.load_network(recipe, None, cpu)
+    network = baseline.load_network(recipe, loaded_encoder(True).weights_file(), cpu)
     start = baseline.Inputs([path], min(store.summary()["frames"], BASELINE_FRAMES), recipe)
     started = time.perf_counter()
     baseline.extract(network, start, cpu, folder / "plain.npy")

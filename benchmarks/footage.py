@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 FPS = 30
-_BIT_RATES = {240: 1_500_000, 1080: 5_000_000}  # UCF-Crime averages about 1.8 Mbit/s
-_PROFILES = {240: "baseline", 1080: "high"}  # UCF-Crime's, without B-frames, and a modern camera's, with them
+_BIT_RATES = {240: 1_500_000, 1080: 5_000_000, 2160: 16_000_000}  # UCF-Crime averages about 1.8 Mbit/s
+_PROFILES = {240: "baseline"}  # UCF-Crime's has no B-frames; a modern camera's "high" has them
 _CLIP_FRAMES = 250  # one group of pictures at x264's default
 
 
@@ -40,7 +40,7 @@ def _encode(path: Path, size: tuple[int, int], frames: int) -> None:
     planes = [av.VideoFrame.from_ndarray(rgb, format="rgb24").to_ndarray(format="yuv420p") for rgb in noisy]
     with av.open(path, "w") as container:
         stream = container.add_stream(
-            "h264", rate=FPS, options={"preset": "veryfast", "profile": _PROFILES[height]}
+            "h264", rate=FPS, options={"preset": "veryfast", "profile": _PROFILES.get(height, "high")}
         )
         stream.codec_context.width, stream.codec_context.height, stream.codec_context.bit_rate = (
             width,

@@ -7,12 +7,15 @@ import psutil
 
 
 class PeakMemory:
-    """Sampled five times a second. A child counts with the pages that it shares with no other process."""
+    """Sampled five times a second. A page that several processes share is split between them."""
+
+    def __init__(self, with_self: bool = True) -> None:
+        self.bytes = 0
+        self._with_self = with_self
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="benchmark")
 
     def __enter__(self) -> "PeakMemory":
-        self.bytes = 0
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._watch)
         self._thread.start()
         return self
 
@@ -21,12 +24,12 @@ class PeakMemory:
         self._thread.join()
 
     def _watch(self) -> None:
-        own = psutil.Process()
-        while True:
-            total = own.memory_info().rss
-            for child in own.children(recursive=True):
-                with contextlib.suppress(psutil.Error):
-                    total += child.memory_full_info().uss
-            self.bytes = max(self.bytes, total)
-            if self._done.wait(0.2):
-                return
+        while not self._done.wait(0.2):
+            self.sample()
+
+    def sample(self) -> None:
+        own, total = psutil.Process(), 0
+        for process in [own] * self._with_self + own.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        self.bytes = max(self.bytes, total)

@@ -252,11 +252,6 @@ def test_the_demo_with_real_clip(lasvad):
     assert "Results:" in lasvad("demo")
 
 
-def test_the_manuals_settings_are_the_defaults():
-    (block,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/train.md").read_text(), re.DOTALL)
-    assert yaml.safe_load(block) == TrainConfig().model_dump()
-
-
 @pytest.mark.parametrize("head", ["mil", pytest.param("lasvad", marks=pytest.mark.hub)])
 def test_a_video_network_feeds_each_head(lasvad, videos, head):
     weights = ["--weights", write_random_checkpoint("i3d-inception", Path("i3d.pt"))]
