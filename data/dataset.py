@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from .claims import claimed_names
 from .errors import InputError, some_of
 from .files import PathLike, visible_entries
 from .manifest import parse_labels, read_manifest
@@ -91,13 +92,13 @@ def _read(path: Path) -> list[Video]:
 def _walk(folder: Path, ancestors: frozenset[Path], passed_over: set[str]) -> Iterator[Path]:
     if folder.resolve() in ancestors:  # a link that leads back up
         return
-    if ancestors and any(folder.glob(".lasvad-*")):  # its previews and clips are not footage
-        log.info("%s: passed over, as it holds lasvad's own output", folder)
-        return
     found: list[Path] = []
+    results = claimed_names(folder)  # previews and clips are not footage
     for entry in visible_entries(folder):
         if entry.is_dir():
-            found += _walk(entry, ancestors | {folder.resolve()}, passed_over)
+            found += (
+                [] if entry.name in results else _walk(entry, ancestors | {folder.resolve()}, passed_over)
+            )
         elif entry.suffix.lower() in VIDEO_SUFFIXES:
             found.append(entry)
         else:

@@ -37,11 +37,11 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def remove_abandoned_partials(folder: Path) -> None:
+def remove_abandoned_partials(folder: Path, age_seconds: float = _ABANDONED_SECONDS) -> None:
     """What `atomic_path` leaves when its process is killed. A recent one may be another job's."""
     for partial in folder.glob(f".{'[0-9a-f]' * 16}.partial"):
         with suppress(OSError):
-            if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+            if time.time() - partial.stat().st_mtime >= age_seconds:
                 partial.unlink()
 
 

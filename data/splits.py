@@ -81,7 +81,7 @@ def rows_of_split(videos: Sequence[Video], source: str, split: str) -> list[Vide
         raise InputError(f"unknown split '{split}'; use train, val, test or all")
     chosen = [video for video in videos if split in ("all", video.split or "train")]
     if not chosen:
-        raise InputError(f"{source}: no row is in the {split} split; mark some, or pass --split all")
+        raise InputError(f"{source}: no row is in the {split} split; mark some, or take the split `all`")
     return chosen
 
 

@@ -36,8 +36,7 @@ class Variation:
             edges = np.arange(self.segments + 1) * len(rows) // self.segments
             rows = np.random.default_rng(self.seed).integers(edges[:-1], edges[1:])
         clips = planned.clips[rows]
-        # The frames of a clip are consecutive under a stride in frames, and else spread over their stretch.
-        gaps = recipe.stride_frames or np.diff(planned.timeline.frames[rows])[:, 0] / recipe.clip_frames
+        gaps = recipe.stride_frames or np.diff(planned.timeline.frames[rows])[:, 0]
         room = planned.timeline.frame_count - 1 - clips.max(axis=1)
         shifts = np.minimum(np.floor(self.delay * gaps).astype(int), room)
         return np.where(clips == BLACK, BLACK, clips + shifts[:, None])

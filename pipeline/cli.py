@@ -17,6 +17,8 @@ from ..extract.parts import parse_part
 from . import options as shared
 from . import summaries
 
+_FAILURES_SHOWN = 30
+
 
 def _numbers(text: str) -> list[int]:
     return [int(number) for number in text.split(",")]
@@ -33,9 +35,12 @@ def _follows() -> bool:
 
 
 def _finish(text: str, content: Any, as_json: bool, failed: Mapping[str, str] | None = None) -> None:
-    click.echo(json.dumps(content) if as_json else text.encode(errors="backslashreplace").decode())
-    for reason in (failed or {}).values():
+    reasons = list((failed or {}).values())
+    for reason in reasons[:_FAILURES_SHOWN]:
         click.echo(f"failed: {reason}", err=True)
+    if reasons[_FAILURES_SHOWN:]:
+        click.echo(f"failed: {len(reasons) - _FAILURES_SHOWN:,} more; --json lists them all", err=True)
+    click.echo(json.dumps(content) if as_json else text.encode(errors="backslashreplace").decode())
     sys.exit(1 if failed else 0)
 
 

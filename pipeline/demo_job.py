@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..data.claims import claim_folder
 from ..data.dataset import read_dataset
 from ..data.files import PathLike
 from ..extract.job import extract
@@ -12,7 +13,7 @@ from .demo_videos import DESCRIPTIONS, draw_dataset
 from .detection import Detections, detect
 from .evaluation.job import evaluate
 from .evaluation.report import Evaluation
-from .outputs import claim_folder, write_json
+from .outputs import write_json
 from .training.job import Training, train
 
 log = logging.getLogger(__name__)

@@ -6,14 +6,15 @@ from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from ..data.claims import claim_folder, remove_stale, require_free
 from ..data.dataset import read_datasets
 from ..data.files import PathLike
 from ..data.progress import tracked
 from ..data.video import Video
 from .detector import ClassesLike, Detection, Detector
 from .events import Event
-from .features import open_features, readable
-from .outputs import claim_folder, remove_stale, write_arrays, write_csv, write_json
+from .features import readable
+from .outputs import write_arrays, write_csv, write_json
 from .reports.clips import write_clips
 from .reports.detections import write_captions, write_curves, write_detection_page
 from .reports.page import PAGE_NAMES
@@ -74,8 +75,8 @@ def detect(
         model, classes=classes, store=store, fast=fast, threshold=threshold, weights=weights, device=device
     )
     file_names = [*_TABLES, "captions", *(["curves", *PAGE_NAMES] if report else []), *["clips"] * clips]
-    claim_folder(folder, "detect", file_names)
-    features = open_features(store, folder)
+    require_free(folder, "detect", file_names, (video.path for video in listed))
+    features = detector.source.open_store(store, folder)
     extraction = detector.source.fill(features, listed, decoder, progress, cache=not store)
     stored = (features[video.id] for video in tracked(readable(listed, extraction), "detect", progress))
     found = sorted(detector.detect(stored), key=lambda video: (-video.score, video.id))
@@ -87,6 +88,7 @@ def detect(
         extraction.failed,
         extraction.damaged,
     )
+    claim_folder(folder, "detect", file_names)
     remove_stale(folder, "detect", file_names)
     _write_tables(result, folder)
     by_id = {video.id: video for video in listed}
@@ -106,7 +108,7 @@ def _write_tables(result: Detections, folder: Path) -> None:
     write_csv(
         folder / "events.csv",
         ["video", *(field.name for field in fields(Event))],
-        ((video.id, *astuple(event)) for video in videos for event in video.events),
+        ((video.id, *map(_rounded, astuple(event))) for video in videos for event in video.events),
     )
     extras = [name for name in ("attention", "clusters") if getattr(videos[0], name) is not None]
     write_csv(
@@ -117,6 +119,10 @@ def _write_tables(result: Detections, folder: Path) -> None:
     write_arrays(
         folder / "scores.npz", ((video.id, video.timeline.per_frame(video.scores)) for video in videos)
     )
+
+
+def _rounded(value: object) -> object:
+    return round(value, 6) if isinstance(value, float) else value
 
 
 def _snippet_rows(video: Detection, extras: list[str]) -> Iterator[tuple[object, ...]]:

@@ -108,7 +108,7 @@ def find_events(
 ) -> list[Event]:
     """The proposals in which the anomaly score, (snippets,), passes `threshold`, in order of time.
 
-    `class_scores` is (snippets, classes), anomaly classes only. A stretch above the threshold that no class
+    `class_scores` is (snippets, classes), anomaly classes only. A peak above the threshold that no class
     claims, because the score is spread over several, becomes an event of its likeliest class.
     """
     proposals = propose(class_scores, config)
@@ -122,15 +122,17 @@ def find_events(
     claimed = np.zeros(len(anomaly), bool)
     for _, start, end, _ in found:
         claimed[start:end] = True
-    alarms = runs(anomaly > threshold)
+    alarms = runs((anomaly > threshold) & ~claimed)
+    beside = np.pad(anomaly, 1)
+    is_peak = (anomaly > beside[:-2]) & (anomaly >= beside[2:])
+    # The mere slope of a claimed event is no event of its own.
+    alarms = alarms[[number for number, (start, end) in enumerate(alarms) if is_peak[start:end].any()]]
     columns = np.array([class_scores[start:end].sum(axis=0).argmax() for start, end in alarms], int)
     for column in np.unique(columns):
         own = alarms[columns == column]
         contrast = outer_inner(class_scores[:, column], own, config.outer_fraction)
         found += [
-            (column, start, end, confidence)
-            for (start, end), confidence in zip(own, contrast, strict=True)
-            if not claimed[start:end].any()
+            (column, start, end, confidence) for (start, end), confidence in zip(own, contrast, strict=True)
         ]
     events = [
         Event(

@@ -1,5 +1,7 @@
 """Getting a dataset's features, whether they were extracted here or imported."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,8 +21,7 @@ from ..extract.encoder import Encoder
 from ..extract.job import Extraction, update_store
 from ..extract.recipe import Recipe, load_recipe
 
-CACHE_FOLDER = "features"
-"""Without a store, features are kept in this subfolder of the output."""
+_CACHE_FOLDER = "feature-cache"
 
 
 class FeatureSource:
@@ -77,6 +78,11 @@ class FeatureSource:
             )
         return self.encoder
 
+    def open_store(self, store: PathLike | None, output: Path) -> Store:
+        """The user's `store`, which must exist, or else this recipe's cache under `output`."""
+        name = hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:12]
+        return Store(store) if store else Store(output / _CACHE_FOLDER / name, missing_ok=True)
+
     def fill(
         self, store: Store, videos: Sequence[Video], decoder: str, progress: bool, *, cache: bool
     ) -> Extraction:
@@ -113,11 +119,6 @@ class FeatureSource:
         parts = embeddings.split([len(group) for group in groups])
         names = functional.normalize(torch.stack([part.mean(dim=0) for part in parts[::2]]), dim=1)
         return torch.cat([names[:, None], pad_sequence(list(parts[1::2]), batch_first=True)], dim=1)
-
-
-def open_features(store: PathLike | None, output: Path) -> Store:
-    """The user's `store`, which must exist, or else the cache under `output`."""
-    return Store(store) if store else Store(output / CACHE_FOLDER, missing_ok=True)
 
 
 def readable(videos: Sequence[Video], extraction: Extraction) -> list[Video]:

@@ -26,6 +26,7 @@ WEIGHTS_FILE = "weights.safetensors"
 METRICS_FILE = "metrics.jsonl"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 FINETUNE_CHECKPOINT_FILE = "checkpoint-finetune.safetensors"
+FEATURES_FOLDER = "features"
 TENSORBOARD_FOLDER = "tensorboard"
 
 

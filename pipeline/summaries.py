@@ -79,18 +79,22 @@ def comparison(result: Comparison) -> str:
 
 def training(result: Training) -> str:
     outcome = result.outcome
-    kept = f"epoch {outcome.epoch}" if outcome.epoch else "the untrained head, which no epoch beat,"
+    kept = (
+        f"Kept epoch {outcome.epoch}" if outcome.epoch else "No epoch beat the untrained head, which is kept"
+    )
     lines = [
-        f"{result.run}: trained on {result.train_videos} videos; "
-        f"kept {kept} by {result.val_videos} validation videos"
+        f"{result.run}: trained on {result.train_videos} videos, "
+        f"selected on {result.val_videos} validation videos",
+        kept,
     ]
     others = {"untrained": outcome.untrained_validation}
     if tuning := outcome.finetuning:
-        lines.append(
-            f"The run keeps the backbone finetuned for {tuning.epoch} epochs"
-            if tuning.epoch
-            else "Finetuning did not beat the frozen backbone on validation, so the run keeps the frozen one"
-        )
+        if tuning.epoch:
+            lines[1] = f"Kept epoch {tuning.epoch} of finetuning, with its backbone"
+        else:
+            lines.append(
+                "Finetuning did not beat the frozen backbone on validation, so the run keeps the frozen one"
+            )
         others |= (
             {"frozen": tuning.frozen_validation}
             if tuning.epoch
@@ -100,9 +104,11 @@ def training(result: Training) -> str:
         if (value := outcome.validation[name]) is not None:
             beside = ", ".join(f"{title} {_number(figures[name])}" for title, figures in others.items())
             lines.append(f"  {FIGURE_NAMES[name]:<24}{_number(value)}  ({beside})")
-    alarms = f"{outcome.false_alarms_per_hour:.2g} false alarms an hour"
-    basis = f"the {outcome.normal_hours * 60:.3g} minutes of normal video that set it"
-    lines.append(f"  {'alarm threshold':<24}{_number(outcome.threshold)}  ({alarms} on {basis})")
+    rate, hours = outcome.false_alarms_per_hour, outcome.normal_hours
+    basis = f"{rate:.3g} false alarms an hour in the {_clock(3600 * hours)} of normal video that set it"
+    lines.append(f"  {'alarm threshold':<24}{_number(outcome.threshold)}  ({basis})")
+    if hours < 1:  # new footage passes the highest of these scores about once in as much time
+        lines.append(f"  That is little to go by: new footage may raise {rate + 1 / hours:,.0f} an hour.")
     return "\n".join(lines)
 
 
@@ -138,7 +144,10 @@ def evaluation(result: Evaluation) -> str:
 def detections(result: Detections, folder: object, report: bool = True) -> str:
     lines = []
     for video in list(result.videos.values())[:_VIDEOS_SHOWN]:
-        lines.append(f"{video.id}: score {video.score:.2f}" + ("" if video.events else ", no events"))
+        lines.append(f"{video.id}: score {video.score:.2f}")
+        if not video.events:
+            peak_seconds = video.timeline.seconds[video.scores.argmax(), 0]
+            lines[-1] += f", no events; the peak is {video.scores.max():.2f} at {_clock(peak_seconds)}"
         lines += [
             f"  {_clock(event.start_seconds)}-{_clock(event.end_seconds)}  "
             f"{event.label}, peak {event.peak_score:.2f}"
@@ -151,8 +160,11 @@ def detections(result: Detections, folder: object, report: bool = True) -> str:
         lines.append(
             "No --model: descriptions alone scored this. A model trained on your own videos does better."
         )
+    alarmed = sum(bool(video.events) for video in result.videos.values())
+    found = f"{count} event{'s' * (count != 1)} above the threshold of {result.threshold:.2f}"
+    found += f", in {alarmed} of {len(result.videos)} videos" * (len(result.videos) > 1)
     files = "report.html and events.csv" if report else "events.csv"
-    return "\n".join([*lines, f"{folder}: {count} events in {len(result.videos)} videos; see {files}"])
+    return "\n".join([*lines, f"{folder}: {found}; see {files}"])
 
 
 def demo(result: Demo) -> str:

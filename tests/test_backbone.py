@@ -117,7 +117,7 @@ def test_a_sample_takes_one_of_the_recipes_clips_from_each_segment(name, frame_c
     assert moved.max() < frame_count
     shifts = np.ma.masked_array(moved - still, still == BLACK)
     assert (shifts.min(axis=1) == shifts.max(axis=1)).all()
-    assert 0 <= shifts.min() <= shifts.max() < 16
+    assert 0 <= shifts.min() <= shifts.max() < max(16, frame_count / 32 + 1)
 
 
 def test_jitter_reaches_every_frame():
@@ -125,6 +125,8 @@ def test_jitter_reaches_every_frame():
     planned = sample(recipe, np.arange(65) / 30)
     reached = [Variation(32, delay=delay).clips(planned, recipe) for delay in np.arange(16) / 16]
     assert sorted(np.ravel(reached)) == list(range(64))
+    recipe = load_recipe("c3d")
+    assert Variation(32, delay=0.5).clips(sample(recipe, np.arange(321) / 30), recipe)[0, 0] == 5
 
 
 def test_augmentation_is_the_same_for_every_frame():

@@ -16,9 +16,10 @@ import yaml
 from checkpoint_files import write_random_checkpoint
 from videos import numbered_frame, write_video
 
+from lasvad.data import read_dataset
 from lasvad.data.layouts.formats import LAYOUTS
 from lasvad.extract.decoding import DECODERS
-from lasvad.extract.recipe import Recipe, shipped_recipes
+from lasvad.extract.recipe import Recipe, load_recipe, shipped_recipes
 from lasvad.models.downloads import PUBLISHED
 from lasvad.pipeline import Detector, TrainConfig, cli, options
 from lasvad.pipeline.evaluation.protocols import PROTOCOLS
@@ -264,3 +265,27 @@ def test_a_video_network_feeds_each_head(lasvad, videos, head):
         ("1.mp4", True),
         ("0.mp4", False),
     ]
+
+
+def test_detect_spares_the_users_files_and_its_own_inputs(lasvad, tiny, monkeypatch):
+    write_video(Path("site/fire/v.mp4"))
+    recipe = ["--recipe", tiny["recipe"], "--weights", "random"]
+    monkeypatch.setattr(
+        "lasvad.pipeline.detector.chosen_recipe", lambda *_, fast: load_recipe(tiny["recipe"], fast=fast)
+    )
+    detect = ["detect", "-o", "site/fire", "--weights", "random", "--threshold", 0, "--classes", "fire"]
+    Path("bad.mp4").write_text("<html>")
+    lasvad(*detect, "bad.mp4", status=2)
+    Path("site/fire/events.csv").write_text("mine")
+    assert "is not from `detect`" in lasvad(*detect, "site", status=2)
+    Path("site/fire/events.csv").unlink()
+
+    lasvad("extract", write_video(Path("v.mp4"), 20), "-o", "site/fire/features", *recipe)
+    shards = list(Path("site/fire/features").iterdir())
+    lasvad(*detect, "site/fire/v.mp4", "--fast")
+    lasvad(*detect, "site/fire/v.mp4", "--clips")
+    assert list(Path("site/fire/features").iterdir()) == shards
+    assert [video.id for video in read_dataset("site")] == ["fire/v.mp4"]
+    clip = next(Path("site/fire/clips").glob("*.mp4"))
+    assert "an earlier result" in lasvad(*detect, clip, status=2)
+    assert clip.exists()

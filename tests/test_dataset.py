@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lasvad.data import InputError, Video, read_dataset
+from lasvad.data.claims import claim_folder
 from lasvad.data.classes import describe, read_descriptions
 from lasvad.data.dataset import read_datasets
 from lasvad.data.matching import match_names
@@ -131,11 +132,12 @@ def test_a_folders_subfolders_are_its_classes(tmp_path):
 
 
 def test_lasvads_own_output_is_passed_over_unless_it_is_named(tmp_path):
-    for name in ("a.mp4", "out/.lasvad-detect", "out/clips/a.mp4"):
+    claim_folder(tmp_path / "out", "detect", ["clips"])
+    for name in ("a.mp4", "out/mine.mp4", "out/clips/a.mp4"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    assert [video.id for video in read_dataset(tmp_path)] == ["a.mp4"]
-    assert [video.id for video in read_dataset(tmp_path / "out")] == ["clips/a.mp4"]
+    assert [video.id for video in read_dataset(tmp_path)] == ["a.mp4", "out/mine.mp4"]
+    assert [video.id for video in read_dataset(tmp_path / "out/clips")] == ["a.mp4"]
 
 
 def test_one_name_in_two_folders_gets_two_ids(tmp_path):

@@ -65,6 +65,16 @@ def test_an_alarm_spread_over_many_classes_is_still_an_event():
     assert (event.label, event.start_frame, event.end_frame) == ("h", 16, 48)
 
 
+@given(st.integers(0, 1000), st.integers(1, 60), st.floats(0.05, 0.95))
+def test_every_peak_above_the_threshold_is_in_an_event(seed, length, threshold):
+    random = np.random.default_rng(seed)
+    anomaly = random.random(length)
+    events = events_of(anomaly, random.dirichlet(np.full(8, 0.5), length).T * anomaly, threshold)
+    beside = np.pad(anomaly, 1)
+    for peak in np.flatnonzero((anomaly > threshold) & (anomaly > beside[:-2]) & (anomaly > beside[2:])):
+        assert any(event.start_frame <= 16 * peak < event.end_frame for event in events)
+
+
 def test_a_segment_without_frames_is_no_event():
     timeline = Timeline.from_starts(np.array([0, 5, 5]), np.arange(6) / 25)
     assert events_of([0, 0, 0.9], [[0, 0, 0.9]], timeline=timeline) == []

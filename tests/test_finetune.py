@@ -20,6 +20,7 @@ from lasvad.data import InputError
 from lasvad.extract import extract
 from lasvad.pipeline import Detector, evaluate, inspect, summaries, train
 from lasvad.pipeline.training import finetuning, trainer
+from lasvad.pipeline.training.ranks import Ranks
 from lasvad.pipeline.training.selection import chosen_finetuning_epoch
 from lasvad.pipeline.training.validation import Validation
 
@@ -277,3 +278,25 @@ def test_c3d_and_tacnet_learn_motion_from_random_weights(tmp_path):
     run = train(videos, tmp_path / "run", **options, finetune=True, config=config).run
     assert inspect(run)["backbone_steps"] == 2
     assert evaluate(videos, tmp_path / "out", model=run, resamples=0).video_auc > 0.9
+
+
+def test_a_video_that_was_left_out_is_still_reported_after_resuming(
+    tuned, videos, tiny, tmp_path, monkeypatch
+):
+    late = replace(videos[0], path=tmp_path / "late.mp4")
+    options = settings(tiny) | {"recipe": None, "store": tuned.run / "features"}
+    with monkeypatch.context() as patch:
+        patch.setattr("lasvad.pipeline.training.fitting.Fitting._finish", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            train([late, *videos[1:]], tmp_path / "run", **options)
+    shutil.copy(videos[0].path, late.path)
+    (tmp_path / f"run/.{'0' * 16}.partial").touch()
+    assert list(train([late, *videos[1:]], tmp_path / "run", **options).failed) == [late.id]
+    assert not list(tmp_path.glob("run/*.partial"))
+
+
+def test_too_many_processes_are_refused_before_any_work(videos, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("lasvad.pipeline.training.job.join", lambda device: (Ranks(0, 7), device))
+    with pytest.raises(InputError, match=r"7 processes .* backbone\.batch_size"):
+        train(videos, tmp_path / "run", **settings(tiny))
+    assert not (tmp_path / "run").exists()

@@ -21,13 +21,13 @@ from stores import labelled_store
 from videos import numbered_frame, plain_decode, shown_numbers, write_video
 
 from lasvad.data import InputError, Timeline, Video, read_dataset
+from lasvad.data.claims import claim_folder, remove_stale
 from lasvad.data.video import Interval
 from lasvad.extract import extract, frames
 from lasvad.extract.decode.process import DecoderProcess
 from lasvad.extract.stages import Stages
 from lasvad.extract.timing import frame_times
 from lasvad.pipeline import Detector, Event, detect, evaluate
-from lasvad.pipeline.outputs import claim_folder, remove_stale
 from lasvad.pipeline.reports import detections, media, page
 from lasvad.pipeline.reports.captions import webvtt
 from lasvad.pipeline.reports.clips import write_clips

@@ -163,4 +163,4 @@ def _summarise(videos: list[Video], result: Manifest) -> None:
     if result.clipped:
         result.notes.append(f"intervals that end past their video were clipped in {some_of(result.clipped)}")
     if result.uncounted:
-        result.notes.append(f"no length is known for {some_of(result.uncounted)}; give --videos or --frames")
+        result.notes.append(f"no length is known for {some_of(result.uncounted)}; add the videos or --frames")

@@ -192,10 +192,7 @@ class Clip:
     def split(self, blocks: int | None, device: torch.device, dtype: torch.dtype) -> SplitNetwork:
         """The image tower, whose last `blocks` transformer blocks then belong to the result."""
         visual, checkpoint = self._model.visual, self._model.state_dict
-        if blocks and not self._plain_vision:
-            raise WeightsError(
-                f"{self._name} is no plain ViT, so it has no blocks to count; use --blocks all"
-            )
+        assert self._plain_vision or not blocks
         if not blocks or blocks > len(visual.transformer.resblocks):
             return SplitNetwork(None, trainable(_OwnForward(visual, self.image_size), device), checkpoint)
         front = InferenceViT(visual, device, dtype, len(visual.transformer.resblocks) - blocks)

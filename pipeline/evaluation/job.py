@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ...data.claims import claim_folder, remove_stale, require_free
 from ...data.dataset import DatasetLike, dataset_name, read_dataset
 from ...data.errors import InputError, some_of
 from ...data.files import PathLike
@@ -14,9 +15,9 @@ from ...data.splits import evaluation_split
 from ...data.video import Video
 from ..detector import ClassesLike, Detector
 from ..events import EventConfig
-from ..features import open_features, readable
+from ..features import readable
 from ..members import members_of, seen_in_training
-from ..outputs import claim_folder, remove_stale, write_json
+from ..outputs import write_json
 from ..reports.page import PAGE_NAMES
 from ..run import RunRecord
 from ..scoring import VideoScores
@@ -76,7 +77,7 @@ def evaluate(
         raise InputError(f"resamples is {resamples}; use 0 for no intervals, or more")
     file_names = [REPORT_FILE, *(PAGE_NAMES if report else ())]
     if output is not None:
-        claim_folder(Path(output), "evaluate", file_names)
+        require_free(Path(output), "evaluate", file_names, (video.path for video in videos))
 
     shared: dict[str, str] = {}
     if scores is not None:
@@ -96,7 +97,7 @@ def evaluate(
             weights=weights,
             device=device,
         )
-        features = open_features(store, Path(output or "lasvad-evaluation"))
+        features = detector.source.open_store(store, Path(output or "lasvad-evaluation"))
         extraction = detector.source.fill(features, videos, decoder, progress, cache=not store)
         usable = readable(videos, extraction)
         scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))
@@ -120,6 +121,7 @@ def evaluate(
     for warning in warnings:
         log.warning("%s", warning)
     if output is not None:
+        claim_folder(Path(output), "evaluate", file_names)
         remove_stale(Path(output), "evaluate", file_names)
         write_json(Path(output) / REPORT_FILE, result.to_json())
         if report:

@@ -138,7 +138,7 @@ def _interval(draws: np.ndarray) -> tuple[float, float] | None:
     if not len(resampled):
         return None
     low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
-    return low, high
+    return (low, high) if low < high else None  # too few videos give no width, which is not certainty
 
 
 def _per_class(cases: Sequence[Case], protocol: Protocol, class_aps: Draws) -> dict[str, ClassFigures]:

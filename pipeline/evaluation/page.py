@@ -18,6 +18,7 @@ from .curves import curve_points
 from .report import FIGURE_NAMES, MAP_NAMES, Evaluation
 
 WORST_VIDEOS = 12
+_CLOSEST = "Right, by the least"
 
 
 def write_evaluation_page(
@@ -65,9 +66,15 @@ def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
         side = "" if threshold is None else f", {'above' if score > threshold else 'not above'} the threshold"
         return f"{what} peaks at {score:.3g}{side}."
 
-    return [
+    def is_mistake(score: float, sign: int) -> bool:
+        return threshold is None or (score > threshold) == (sign < 0)
+
+    subjects = [
         replace(
-            subject, group=group, focus=focus, note=note(score, "Its weakest true event" if focus else what)
+            subject,
+            group=group if is_mistake(score, sign) else _CLOSEST,
+            focus=focus,
+            note=note(score, "Its weakest true event" if focus else what),
         )
         for group, what, found, sign in (
             ("Worst misses", "This anomalous video", misses, 1),
@@ -75,6 +82,7 @@ def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
         )
         for score, subject, focus in sorted(found, key=lambda entry: sign * entry[0])[:WORST_VIDEOS]
     ]
+    return sorted(subjects, key=lambda subject: subject.group == _CLOSEST)
 
 
 def _on_their_own_clocks(subjects: list[Subject], progress: bool) -> list[Subject]:

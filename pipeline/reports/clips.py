@@ -8,12 +8,12 @@ from pathlib import Path
 import av
 import numpy as np
 
+from ...data.claims import claim_only
 from ...data.errors import InputError, some_of
 from ...data.files import output_paths
 from ...extract.decode.pool import with_decoders
 from ...extract.decode.process import DecoderProcess
 from ...extract.frames import read_frames
-from ..outputs import claim_only
 from .mp4 import frame_clock, mp4_writer
 from .subject import Subject
 

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from ...data.claims import claim_only
 from ...data.errors import some_of
 from ...data.files import output_paths
-from ..outputs import claim_only
 from .captions import webvtt
 from .page import write_page
 from .subject import Subject

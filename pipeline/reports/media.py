@@ -16,6 +16,7 @@ import av
 import numpy as np
 from PIL import Image
 
+from ...data.claims import claim_only
 from ...data.errors import InputError
 from ...data.fingerprint import size_and_time
 from ...data.timeline import runs
@@ -24,7 +25,7 @@ from ...extract.decode.pool import with_decoders
 from ...extract.decode.process import DecoderProcess
 from ...extract.frames import read_frames
 from ..events import Event
-from ..outputs import claim_only, write_json
+from ..outputs import write_json
 from .mp4 import frame_clock, mp4_writer, plays_in_browsers
 from .subject import Subject, Truth
 

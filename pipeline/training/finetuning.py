@@ -25,7 +25,7 @@ from ...models.heads.base import Head
 from ...models.heads.sharing import Share
 from ..config import BackboneConfig
 from ..run import FINETUNE_CHECKPOINT_FILE, RunRecord
-from ..scoring import padded
+from ..scoring import VideoScores, padded, score_videos
 from .selection import chosen_finetuning_epoch
 from .stage import Batch, Stage, balanced_batches, batches_per_epoch, label_rows
 from .validation import Validation, Validator
@@ -73,8 +73,6 @@ class FinetuneStage(Stage):
         self.scales_loss = self.backbone.dtype == torch.float16
         self.remedy = f"a backbone.learning_rate below {config.learning_rate}"
         self.remedy += ", or backbone.precision: bfloat16" * self.scales_loss
-        self.failed: dict[str, str] = {}
-        """Videos that could not be read and are left out."""
         self._tail = self.ranks.parallel(self.backbone.tail)
         self._frozen_head, self._head_rate = head, record.config.learning_rate
         self._videos, self._labels = videos, label_rows(videos, list(record.classes))
@@ -117,6 +115,7 @@ class FinetuneStage(Stage):
             elif self._unchanged(request.video, outcome.attempt.source.fingerprint):
                 attempts.append(outcome.attempt)
                 self._known[request.video.id] = outcome.attempt.source
+        self._share_failures()
         parts = self.ranks.gathered([(a.request.video.id, len(a.clips)) for a in attempts])
         if not all(parts):
             return None
@@ -160,16 +159,14 @@ class FinetuneStage(Stage):
         validator = self._validator
         if epoch == 0:
             return validator.of_stored(self._frozen_head)
-        validation = validator.of(cast(Head, model["head"]), self._encoded(model["backbone"]))
-        for failed in self.ranks.gathered(self.failed):
-            self.failed |= failed
+        validation = validator.of(list(self._scores(cast(Head, model["head"]), model["backbone"])))
+        self._share_failures()
         frozen = validator.of_stored(self._frozen_head, without=self.failed)
         return replace(validation, frozen=(frozen.merit, frozen.loss))
 
-    def _encoded(self, tail: nn.Module) -> Iterator[VideoFeatures]:
-        """This process's validation videos, as extraction would give them, in a fixed order."""
+    def _scores(self, head: Head, tail: nn.Module) -> Iterator[VideoScores]:
+        """Of this process's validation videos, each alone, so that the order in which they finish is moot."""
         videos = {video.id: video for video in self._validator.own_videos if video.id not in self.failed}
-        found = {}
         with encode_videos(list(videos.values()), self.backbone.encoder(tail), self._decoder) as events:
             for event in events:
                 if isinstance(event, Failure):
@@ -177,8 +174,7 @@ class FinetuneStage(Stage):
                 elif isinstance(event, VideoFeatures) and self._unchanged(
                     videos[event.id], event.fingerprint
                 ):
-                    found[event.id] = event
-        yield from (found.pop(video_id) for video_id in sorted(found))
+                    yield from score_videos(head, [event], self._validator.config.max_steps)
 
     def chosen_epoch(self, history: Sequence[Validation]) -> int:
         return chosen_finetuning_epoch(history, self._config.always_keep)
@@ -187,6 +183,10 @@ class FinetuneStage(Stage):
         if not (same := fingerprint.sha256 == self._members[video.id].sha256):
             self._leave_out(video, f"{video.path}: it has changed since training began; restore it")
         return same
+
+    def _share_failures(self) -> None:
+        for failed in self.ranks.gathered(self.failed):
+            self.failed |= failed
 
     def _leave_out(self, video: Video, reason: str) -> None:
         if video.id not in self.failed:

@@ -8,22 +8,22 @@ from typing import Any
 import filelock
 
 from ...data.errors import InputError, some_of
-from ...data.files import visible_entries
+from ...data.files import remove_abandoned_partials, visible_entries
 from ...data.settings import differences
 from ...extract.weights import RECORD_FILE
-from ..features import CACHE_FOLDER
-from ..run import CHECKPOINT_FILE, FINETUNE_CHECKPOINT_FILE, WEIGHTS_FILE, RunRecord
+from ..run import CHECKPOINT_FILE, FEATURES_FOLDER, FINETUNE_CHECKPOINT_FILE, WEIGHTS_FILE, RunRecord
 
 
 @contextmanager
 def claim_run(run: Path) -> Iterator[RunRecord | None]:
     """Locks the folder, and gives its record if there is finished or resumable work to go with it."""
-    others = [entry.name for entry in visible_entries(run) if entry.name != CACHE_FOLDER]
+    others = [entry.name for entry in visible_entries(run) if entry.name != FEATURES_FOLDER]
     if others and RECORD_FILE not in others:
         raise InputError(f"{run}: already holds {some_of(others)}; train into a new or empty folder")
     run.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(run / ".lock", timeout=0):
+            remove_abandoned_partials(run, age_seconds=0)
             earlier = RunRecord.read(run) if (run / RECORD_FILE).exists() else None
             work = (
                 [WEIGHTS_FILE] if earlier and earlier.outcome else [CHECKPOINT_FILE, FINETUNE_CHECKPOINT_FILE]
@@ -43,5 +43,7 @@ def require_same_run(run: Path, earlier: RunRecord, record: RunRecord) -> None:
         ) | {"recipe": of.frozen_recipe}
 
     if found := differences(identity(earlier), identity(record)):
-        reuse = f", with --store {run / CACHE_FOLDER} to reuse its features" * (run / CACHE_FOLDER).exists()
+        reuse = (
+            f", with --store {run / FEATURES_FOLDER} to reuse its features" * (run / FEATURES_FOLDER).exists()
+        )
         raise InputError(f"{run}: holds another run ({some_of(found, 2)}); train into another folder{reuse}")

@@ -20,10 +20,11 @@ from ...extract.job import Extraction
 from ...extract.parts import balanced_parts
 from ...extract.recipe import RANDOM, RecipeLike, weights_errors
 from ...extract.weights import chosen_recipe
+from ...models.encoders.clip import is_plain_vit
 from ..config import ConfigLike, TrainConfig, load_config
-from ..features import CACHE_FOLDER, FeatureSource, readable
+from ..features import FeatureSource, readable
 from ..members import members_of
-from ..run import Outcome, RunRecord
+from ..run import FEATURES_FOLDER, Outcome, RunRecord
 from .fitting import Fitting
 from .folder import claim_run, require_same_run
 from .ranks import Ranks, join
@@ -104,12 +105,16 @@ def train(
             source = FeatureSource.of_recipe(
                 chosen_recipe(recipe, weights, **recipe_options), weights, device
             )
-            features = Store(run / CACHE_FOLDER, missing_ok=True)
+            features = Store(run / FEATURES_FOLDER, missing_ok=True)
         else:
             features = Store(store)
             source = FeatureSource.of_store(features, weights, device)
+        ranks.require_batch("batch_size", settings.batch_size, len(train_videos))
         if settings.finetune:
-            _require_raw_video(source, {"training": train_videos, "validation": val_videos}, name)
+            ranks.require_batch("backbone.batch_size", settings.backbone.batch_size, len(train_videos))
+            _require_finetunable(
+                source, settings.backbone.blocks, {"training": train_videos, "validation": val_videos}, name
+            )
         earlier = ranks.from_lead(lambda: stack.enter_context(claim_run(run)))
         if earlier:  # before hours of extraction, refuse what is sure to be refused afterwards
             sample_count = len(earlier.train) * (features.crops or source.encoder.recipe.crops)
@@ -123,6 +128,7 @@ def train(
         train_videos, val_videos = readable(train_videos, extraction), readable(val_videos, extraction)
         require_both_kinds(train_videos, name, "readable training")
         require_both_kinds(val_videos, name, "readable validation")
+        ranks.require_batch("the number of readable videos", len(train_videos), len(train_videos))
         record = RunRecord(
             config=_resolved(settings, len(train_videos) * features.crops, source.aligned),
             recipe=source.recipe,
@@ -138,14 +144,20 @@ def train(
         fitting = Fitting(run, record, source, features, train_videos, val_videos, ranks)
         own_weights = weights not in (None, RANDOM)
         outcome = (earlier and earlier.outcome) or fitting.fit(cache_gb, decoder, own_weights, progress)
+    ranks.finish()
     failed = extraction.failed | (outcome.finetuning.failed if outcome.finetuning else {})
     return Training(run, outcome, len(train_videos), len(val_videos), failed)
 
 
-def _require_raw_video(source: FeatureSource, splits: dict[str, list[Video]], name: str) -> None:
+def _require_finetunable(
+    source: FeatureSource, blocks: int | str, splits: dict[str, list[Video]], name: str
+) -> None:
     """Whatever would stop finetuning should do so before the hours that come first."""
     if "imported" in source.recipe or source.recipe.get("fast"):
         raise InputError("--finetune needs exact features that lasvad extracts, not imported or --fast ones")
+    encoder = source.encoder
+    if blocks != "all" and encoder.has_text and not is_plain_vit(encoder.recipe.encoder):
+        raise InputError(f"{encoder.recipe.encoder} has no plain ViT blocks to count; use --blocks all")
     for role, videos in splits.items():
         if not (present := [video for video in videos if video.path.exists()]):
             raise InputError(
@@ -153,7 +165,7 @@ def _require_raw_video(source: FeatureSource, splits: dict[str, list[Video]], na
             )
         require_both_kinds(present, name, f"readable {role}")
     with weights_errors():
-        source.encoder.weights_file()
+        encoder.weights_file()
 
 
 def _fill(

@@ -50,12 +50,19 @@ class Ranks:
         return result
 
     def share(self, total: int) -> Share:
-        if total < self.count:
-            raise InputError(
-                f"a batch of {total} cannot be shared among {self.count} processes; "
-                "raise batch_size, or start fewer"
-            )
         return Share(self.rank * total // self.count, (self.rank + 1) * total // self.count, total)
+
+    def require_batch(self, setting: str, batch_size: int, sample_count: int) -> None:
+        if min(batch_size, sample_count) < self.count:
+            raise InputError(
+                f"{self.count} processes cannot share batches of {min(batch_size, sample_count)}; "
+                f"start fewer, or raise {setting}"
+            )
+
+    def finish(self) -> None:
+        """After success only: a process that fails alone must not wait at its exit for the others."""
+        if self.count > 1:
+            atexit.register(_leave)
 
     def parallel(self, module: nn.Module) -> nn.Module:
         return module if self.count == 1 else DistributedDataParallel(module)
@@ -83,7 +90,7 @@ def join(device: str) -> tuple[Ranks, str]:
         torch.cuda.set_device(resolve_device(device))
     if not distributed.is_initialized():
         distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
-        atexit.register(_leave)
+    atexit.unregister(_leave)
     return Ranks(distributed.get_rank(), distributed.get_world_size()), device
 
 

@@ -53,6 +53,8 @@ class Stage(ABC):
         self.head, self.ranks, self.epochs, self.batch_count = head, ranks, epochs, batch_count
         self.model = nn.ModuleDict({"head": head})
         """Everything that changes."""
+        self.failed: dict[str, str] = {}
+        """Videos that could not be read, and are left out for the rest of the run."""
         self.losses = ranks.parallel(_Losses(head))
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:

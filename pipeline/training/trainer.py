@@ -110,6 +110,7 @@ class Trainer:
                 )
                 if epoch == stage.epochs or self._save_is_due(0):
                     self._save()
+        self._graphed = None  # it refers back to this, which would keep the stage's features on the GPU
         last_group = self._optimiser.param_groups[-1]["params"]
         updates = max((int(self._optimiser.state[p].get("step", 0)) for p in last_group), default=0)
         return Fit(self._models["best"], self._best_epoch, self._validations(), updates)  # type: ignore[arg-type]
@@ -214,6 +215,7 @@ class Trainer:
             "history": self._history,
             "best_epoch": self._best_epoch,
             "steps": self._steps,
+            "failed": self._stage.failed,
             "scaler": self._scaler.state_dict(),
             "device": self._device.type,
         }
@@ -225,6 +227,7 @@ class Trainer:
     def _resume(self) -> None:
         random_state, notes = load_checkpoint(self._path, self._models, self._optimiser)
         self._history, self._best_epoch, self._steps = notes["history"], notes["best_epoch"], notes["steps"]
+        self._stage.failed |= notes["failed"]
         if notes["device"] == self._device.type:  # another kind of device has other random numbers anyway
             self._random_state = random_state
         else:

@@ -1,11 +1,10 @@
 """Judging a model, and setting its alarm threshold, on validation videos alone."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...data.shard import VideoFeatures
 from ...data.splits import require_both_kinds
 from ...data.store import Store
 from ...data.video import Video
@@ -15,7 +14,7 @@ from ..evaluation.cases import join
 from ..evaluation.metrics import figure, score_figures
 from ..evaluation.protocols import PROTOCOLS
 from ..events import top_mean
-from ..scoring import score_videos
+from ..scoring import VideoScores, score_videos
 from ..thresholds import alarm_threshold, false_alarms_per_hour, hours
 from .ranks import Ranks
 
@@ -56,10 +55,11 @@ class Validator:
         return self.videos[self.ranks.rank :: self.ranks.count]
 
     def of_stored(self, head: Head, without: Container[str] = ()) -> Validation:
-        return self.of(head, (self.store[video.id] for video in self.own_videos if video.id not in without))
+        features = (self.store[video.id] for video in self.own_videos if video.id not in without)
+        return self.of(list(score_videos(head, features, self.config.max_steps)))
 
-    def of(self, head: Head, own_features: Iterable[VideoFeatures]) -> Validation:
-        parts = self.ranks.gathered(list(score_videos(head, own_features, self.config.max_steps)))
+    def of(self, own_scores: list[VideoScores]) -> Validation:
+        parts = self.ranks.gathered(own_scores)
         scores = {video.id: video for part in parts for video in part}
         videos = [video for video in self.videos if video.id in scores]
         require_both_kinds(videos, "the dataset", "readable validation")
