@@ -22,8 +22,8 @@ CONTENTS = {
     "videos": "the drawn videos, their manifest and class descriptions",
     "store": "their CLIP features",
     "run": "the trained detector",
-    "evaluation": "its figures on the test videos",
-    "detections": "its events and scores for them",
+    "evaluation": "its figures on the test videos; open report.html",
+    "detections": "its events and scores for them; open report.html",
 }
 
 

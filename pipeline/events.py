@@ -109,7 +109,8 @@ def find_events(
     """The proposals in which the anomaly score, (snippets,), passes `threshold`, in order of time.
 
     `class_scores` is (snippets, classes), anomaly classes only. A peak above the threshold that no class
-    claims, because the score is spread over several, becomes an event of its likeliest class.
+    claims, because the score is spread over several, becomes an event of its likeliest class. Events of
+    one class that touch become one.
     """
     proposals = propose(class_scores, config)
     found = [
@@ -134,6 +135,12 @@ def find_events(
         found += [
             (column, start, end, confidence) for (start, end), confidence in zip(own, contrast, strict=True)
         ]
+    joined: list[tuple[int, int, int, float]] = []
+    for column, start, end, confidence in sorted(found):
+        if joined and joined[-1][0] == column and joined[-1][2] == start:
+            _, start, _, earlier = joined.pop()
+            confidence = max(confidence, earlier)
+        joined.append((column, start, end, confidence))
     events = [
         Event(
             label=class_names[column],
@@ -144,7 +151,7 @@ def find_events(
             confidence=float(confidence),
             peak_score=float(anomaly[start:end].max()),
         )
-        for column, start, end, confidence in found
+        for column, start, end, confidence in joined
         if timeline.frames[start, 0] < timeline.frames[end - 1, 1]  # segments of a short video can be empty
     ]
     return sorted(events, key=lambda event: (event.start_frame, -event.confidence))

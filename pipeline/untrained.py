@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage, special
 
+from ..data.timeline import runs
 from .scoring import VideoScores
 
 THRESHOLD = 0.5
@@ -18,19 +19,27 @@ _NOISE_CHANGE = 0.1  # about what compression alone gives, so less than this say
 _SMOOTHING_SNIPPETS = 1.5
 _USUAL_SHARE = 0.5  # all of it would hide an event that fills its video
 _USUAL_SNIPPETS = 600  # about five minutes: light and crowds drift over a day
+_STILL_HANDICAP = 1.0
+_EPISODE_SCORE = 0.2
 _ALARM_EVIDENCE = 4.0
 _EVIDENCE_PER_LOGIT = 2.0
 
 
 def in_context(described: VideoScores, features: np.ndarray) -> VideoScores:
-    """`features` is (snippets, crops, dim). The anomaly classes keep their shares of the new score."""
+    """`features` is (snippets, crops, dim)."""
     assert described.class_scores is not None
     classes = described.class_scores.astype(np.float64).clip(1e-30)
     anomalous = classes[:, 1:].sum(axis=1)
-    evidence = np.log(anomalous / classes[:, 0]) + _CHANGE_WEIGHT * _change(features)
-    evidence -= _USUAL_SHARE * _usual(evidence)
+    odds = np.log(anomalous / classes[:, 0])
+    moving = odds + _CHANGE_WEIGHT * _change(features)
+    still = odds - _usual(odds) - _STILL_HANDICAP
+    evidence = np.maximum(moving - _USUAL_SHARE * _usual(moving), still)
     scores = special.expit((evidence - _ALARM_EVIDENCE) / _EVIDENCE_PER_LOGIT)
-    classes = np.column_stack([1 - scores, classes[:, 1:] * (scores / anomalous)[:, None]])
+    shares = classes[:, 1:] / anomalous[:, None]
+    # From snippet to snippet the likeliest class flickers, which would cut one incident into many events.
+    for start, end in runs(scores > _EPISODE_SCORE):
+        shares[start:end] = np.arange(shares.shape[1]) == (scores[start:end] @ shares[start:end]).argmax()
+    classes = np.column_stack([1 - scores, shares * scores[:, None]])
     return replace(described, scores=scores.astype(np.float32), class_scores=classes.astype(np.float32))
 
 

@@ -70,6 +70,7 @@ def test_every_peak_above_the_threshold_is_in_an_event(seed, length, threshold):
     random = np.random.default_rng(seed)
     anomaly = random.random(length)
     events = events_of(anomaly, random.dirichlet(np.full(8, 0.5), length).T * anomaly, threshold)
+    assert not {(e.label, e.end_frame) for e in events} & {(e.label, e.start_frame) for e in events}
     beside = np.pad(anomaly, 1)
     for peak in np.flatnonzero((anomaly > threshold) & (anomaly > beside[:-2]) & (anomaly > beside[2:])):
         assert any(event.start_frame <= 16 * peak < event.end_frame for event in events)

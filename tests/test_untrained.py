@@ -22,7 +22,7 @@ def scored(odds, angles):
 
 
 @given(st.lists(st.tuples(st.floats(-80, 80), st.floats(0, 3)), min_size=1, max_size=50))
-def test_scores_stay_probabilities_and_classes_keep_their_shares(rows):
+def test_scores_stay_probabilities(rows):
     result = scored(*np.transpose(rows))
     assert np.isfinite(result.class_scores).all()
     np.testing.assert_allclose(result.class_scores.sum(axis=1), 1, atol=1e-5)
@@ -35,7 +35,8 @@ def test_a_scene_that_always_looks_suspect_is_quiet_but_a_departure_from_it_is_n
     event = (np.arange(100) // 10) == 4
     result = scored(np.where(event, 5, -2), steady)
     assert np.array_equal(result.scores > untrained.THRESHOLD, event)
-    np.testing.assert_allclose(result.class_scores[:, 2], 3 * result.class_scores[:, 1], rtol=1e-5)
+    assert np.array_equal(result.class_scores[:, 1] == 0, event)  # the likelier class has the event to itself
+    assert np.array_equal(scored(np.where(event, 1, -5), 0 * steady).scores > untrained.THRESHOLD, event)
 
 
 def test_commotion_raises_the_score_and_a_cut_does_not():

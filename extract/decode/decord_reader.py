@@ -26,7 +26,7 @@ def read_with_decord(span: Span) -> Iterator[Pictures[np.ndarray]]:
     step = frames_per_chunk(span, first.pixels[0, ..., 0].size)
     try:
         # Only here, in the decoder process: it can crash one that goes on to start CUDA.
-        import decord  # type: ignore
+        import decord
 
         # Otherwise it would quietly repeat a frame in place of one that it cannot decode.
         reader = decord.VideoReader(str(span.path.absolute()), num_threads=1, fault_tol=1e-9)

@@ -18,7 +18,7 @@ from .curves import curve_points
 from .report import FIGURE_NAMES, MAP_NAMES, Evaluation
 
 WORST_VIDEOS = 12
-_CLOSEST = "Right, by the least"
+_CLOSEST = "Closest calls"
 
 
 def write_evaluation_page(
