@@ -33,6 +33,10 @@ def atomic_path(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(partial)):  # the hidden name would mean nothing to the user
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

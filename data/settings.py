@@ -75,5 +75,9 @@ def differences(have: Mapping[str, Any], want: Mapping[str, Any], prefix: str = 
         if isinstance(left, dict) and isinstance(right, dict):
             found += differences(left, right, f"{prefix}{key}.")
         elif left != right:
-            found.append(f"{prefix}{key}: {left!s:.40}, not {right!s:.40}")
+            found.append(f"{prefix}{key}: {_shown(left)}, not {_shown(right)}")
     return found
+
+
+def _shown(value: object) -> str:
+    return "unset" if value is None else f"{value!s:.40}"

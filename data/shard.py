@@ -68,9 +68,12 @@ class Shard:
             with h5py.File(path, "r", locking=False) as file:
                 version = int(file.attrs["format_version"])
                 if version <= FORMAT_VERSION:
+                    contents = file["videos"][()]
+                    if file.attrs.get("videos_crc32") not in (None, zlib.crc32(contents)):
+                        raise ValueError("wrong checksum for its list of videos")
                     entries = [
                         Entry(**{**row, "fingerprint": Fingerprint(**row["fingerprint"])})
-                        for row in json.loads(file["videos"][()])
+                        for row in json.loads(contents)
                     ]
                     offsets = {name: file[name].id.get_offset() for name in ("features", "frames", "seconds")}
                     _, crops, dim = file["features"].shape
@@ -126,7 +129,8 @@ def write_shard(path: Path, recipe: dict[str, Any], videos: Sequence[VideoFeatur
             for name, array in arrays.items():
                 datasets[name][first_row : first_row + len(array)] = array
             first_row += len(video.timeline)
-        file["videos"] = np.bytes_(json.dumps([asdict(entry) for entry in entries]))
+        contents = json.dumps([asdict(entry) for entry in entries]).encode()
+        file["videos"], file.attrs["videos_crc32"] = np.bytes_(contents), zlib.crc32(contents)
     write_bytes(path, image.getbuffer())
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import secrets
 import time
@@ -121,6 +122,8 @@ class StoreWriter:
     def __init__(self, store: Store, recipe: dict[str, Any]) -> None:
         store.require_recipe(recipe)
         store.path.mkdir(parents=True, exist_ok=True)
+        if not os.access(store.path, os.W_OK):
+            raise InputError(f"{store.path}: cannot be written to; change its permissions, or use a copy")
         remove_abandoned_partials(store.path)
         self._store = store
         self._recipe = recipe

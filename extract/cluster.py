@@ -70,7 +70,7 @@ def ray_workers(address: str, device: str) -> Iterator[RayWorkers]:
             if address != "auto":  # Ray itself would keep trying for many minutes
                 place = urlsplit(address if "//" in address else f"//{address}")
                 socket.create_connection((place.hostname, place.port or 0), _CONNECT_SECONDS).close()
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            ray.init(address, logging_level=logging.ERROR)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"no Ray cluster answers at '{address}' ({str(error).partition('.')[0]}); "

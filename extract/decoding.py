@@ -24,6 +24,7 @@ from .decode.process import DecoderProcess
 from .decode.reader import PlanMismatchError
 from .decode.spans import Span, plan_spans
 from .decode.watchdog import Watchdog
+from .hardware import make_current
 from .preprocess import assemble_clips, preprocess, without_mean_clip
 from .recipe import Recipe
 from .sampling import Sample, sample
@@ -235,6 +236,7 @@ class DecodeStage:
 
     def _decode_on_cpu(self) -> None:
         torch.set_num_threads(1)
+        make_current(self._device)
         with DecoderProcess(self._stages, str(self._device)) as process:
             if self._device.type == "cuda":  # a GPU would be kept waiting; a CPU has the network to load
                 process.start()

@@ -128,13 +128,15 @@ class Encoder:
         while True:
             try:
                 return torch.cat([self._encode_batch(batch) for batch in clips.split(self.batch_size)])
-            except torch.OutOfMemoryError as error:
-                if self.batch_size == 1:
-                    raise InputError(
-                        f"{self.device} is out of memory; free some or use --device cpu"
-                    ) from error
-            self.batch_size //= 2
-            log.warning("%s is short of memory; batches now hold %d inputs", self.device, self.batch_size)
+            except torch.OutOfMemoryError:
+                self.halve_batches()
+
+    def halve_batches(self) -> None:
+        """For want of memory."""
+        if self.batch_size == 1:
+            raise InputError(f"{self.device} is out of memory; free some or use --device cpu")
+        self.batch_size //= 2
+        log.warning("%s is short of memory; batches now hold %d inputs", self.device, self.batch_size)
 
     def _encode_batch(self, clips: Tensor) -> Tensor:
         count = len(clips)

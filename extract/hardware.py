@@ -37,3 +37,11 @@ def resolve_devices(text: "str | torch.device" = "auto") -> list["torch.device"]
 def resolve_device(text: "str | torch.device" = "auto") -> "torch.device":
     """The one for work that is not shared out."""
     return resolve_devices(text)[0]
+
+
+def make_current(device: "torch.device") -> None:
+    """For this thread. Otherwise pinned memory and stream switches would open a context on GPU 0 as well."""
+    import torch
+
+    if device.type == "cuda":
+        torch.cuda.set_device(device)

@@ -76,7 +76,8 @@ def extract(
     encoder, store = Encoder(chosen, weights, "cpu" if ray else device), Store(output, missing_ok=True)
     with ray_workers(ray, device.lower()) if ray else nullcontext() as cluster:
         result = update_store(store, videos, encoder, decoder, progress, workers=cluster or device)
-    store.set_damaged_shards_aside()
+    if part is None:  # a part rebuilds only its own share of what they held
+        store.set_damaged_shards_aside()
     return result
 
 
@@ -163,7 +164,13 @@ def _share_out(
 ) -> dict[str, str]:
     store.path.mkdir(parents=True, exist_ok=True)
     with weights_errors():
-        work = Work(store.path.absolute(), encoder.recipe, encoder.weights_file().absolute(), decoder)
+        work = Work(
+            store.path.absolute(),
+            encoder.recipe,
+            encoder.weights_file().absolute(),
+            decoder,
+            log.getEffectiveLevel(),
+        )
     placed = [replaced(video, path=video.path.absolute()) for video in videos]
     failed: dict[str, str] = {}
     report(videos[0], 0)

@@ -18,6 +18,7 @@ from ..data.video import Video
 from .assembly import Assembly
 from .decoding import Attempt, Crops, Decoded, DecodeStage, Failure, Request, require_decoder
 from .encoder import Encoder
+from .hardware import make_current
 from .stages import Channel, Stages, core_count
 from .unfinished import Unfinished
 
@@ -55,10 +56,11 @@ def encode_videos(
             unfinished = None
         decode.submit([Request(video, unfinished=unfinished) for video in videos], last=True)
         encoder.load()  # while the decoders start
-        batches, turn = _batches(crops.take(), encoder.batch_size), threading.Lock()
+        batches, turn = _batches(crops.take(), encoder), threading.Lock()
 
         def encode() -> None:
             torch.set_num_threads(1)
+            make_current(encoder.device)
             # On its own stream, the encoder does not hold up the decoders, which use the default one.
             stream = torch.cuda.Stream(encoder.device) if on_gpu else None
             while True:
@@ -72,9 +74,9 @@ def encode_videos(
         yield _assemble(results, len(videos), encoder)
 
 
-def _batches(chunks: Iterable[Crops], batch_size: int) -> Iterator[list[Crops]]:
+def _batches(chunks: Iterable[Crops], encoder: Encoder) -> Iterator[list[Crops]]:
     """Full batches, whatever videos their crops come from; only the last may be short."""
-    batch, room = [], batch_size
+    batch, room = [], encoder.batch_size
     for chunk in chunks:
         taken = 0
         while taken < len(chunk.pixels) and not chunk.attempt.dropped:
@@ -83,7 +85,7 @@ def _batches(chunks: Iterable[Crops], batch_size: int) -> Iterator[list[Crops]]:
             taken, room = taken + len(piece), room - len(piece)
             if room == 0:
                 yield batch
-                batch, room = [], batch_size
+                batch, room = [], encoder.batch_size
     if batch:
         yield batch
 

@@ -1,6 +1,9 @@
 """Extraction in several processes that write to one store: here, one for each of a machine's GPUs."""
 
+import logging
 import os
+import threading
+import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
@@ -15,14 +18,13 @@ from ..data.errors import InputError
 from ..data.store import Store
 from ..data.video import Video
 from .encoder import Encoder
-from .hardware import resolve_devices
+from .hardware import make_current, resolve_device, resolve_devices
 from .parts import size_bytes
 from .recipe import Recipe
 from .stages import core_count
 from .writing import state_of, write_features
 
 _LEAST_BYTES_EACH = 500e6  # of video: about what a GPU gets through while another process starts
-_IDLE_SECONDS = 60  # after which a worker whose parent was killed ends too
 
 Part = list[Video]
 
@@ -35,6 +37,7 @@ class Work:
     recipe: Recipe
     weights: Path
     decoder: str
+    log_level: int
 
 
 class Workers(Protocol):
@@ -49,6 +52,9 @@ def extract_part(work: Work, videos: Part, device: str, cores: int) -> dict[str,
     """Runs in a worker. What an earlier worker saved before it died is not done again."""
     os.environ["LOKY_MAX_CPU_COUNT"] = str(cores)  # which `core_count` obeys
     torch.set_num_threads(cores)
+    log = logging.getLogger("lasvad")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(work.log_level)
     if not work.store.is_dir():
         raise InputError(
             f"{work.store}: a worker cannot see it; put the store and the videos on a shared disk"
@@ -61,10 +67,22 @@ def extract_part(work: Work, videos: Part, device: str, cores: int) -> dict[str,
 @lru_cache(maxsize=1)
 def _encoder(recipe: Recipe, weights: Path, device: str) -> Encoder:
     """A machine that lacks the file fetches the published weights, which must have the recipe's hash."""
+    make_current(resolve_device(device))
     encoder = Encoder(recipe, weights if weights.exists() else None, device)
     if encoder.recipe != recipe:
         raise InputError(f"{weights}: a worker finds another file there; give every machine the same weights")
     return encoder
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would hold its GPU for hours, doing what the next job does too."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class LocalWorkers:
@@ -76,7 +94,10 @@ class LocalWorkers:
 
     def run(self, work: Work, parts: list[Part]) -> Generator[tuple[Part, dict[str, str]]]:
         cores, waiting = max(core_count() // self.count, 1), parts[::-1]
-        workers = [(device, ProcessPoolExecutor(1, timeout=_IDLE_SECONDS)) for device in self._devices]
+        workers = [
+            (device, ProcessPoolExecutor(1, initializer=_end_with, initargs=[os.getpid()]))
+            for device in self._devices
+        ]
         idle = workers[::-1]
         busy: dict[Future[dict[str, str]], tuple[tuple[str, ProcessPoolExecutor], Part]] = {}
         try:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from ..data.shard import DamagedShardError
+import torch
+
+from ..data.shard import DamagedShardError, VideoFeatures
 from ..data.store import Store, StoreWriter
 from ..data.video import Video
 from .decoding import Failure
@@ -32,21 +34,30 @@ def write_features(
     store: Store, videos: Sequence[Video], encoder: Encoder, decoder: str, report: Report = lambda *_: None
 ) -> dict[str, str]:
     """Returns why each video that failed did so."""
-    failed, by_id = {}, {video.id: video for video in videos}
+    failed, left = {}, {video.id: video for video in videos}
     recipe = encoder.recipe.to_json()
     unfinished = Unfinished(store.path, recipe)
-    with StoreWriter(store, recipe) as writer, encode_videos(videos, encoder, decoder, unfinished) as events:
-        for event in events:
-            if isinstance(event, Progress):
-                report(event.video, min(event.fraction, 0.999))
-            elif isinstance(event, Failure):
-                failed[event.video.id] = str(event)
-                report(event.video, 1)
-            else:
-                writer.add(event)
-                if unfinished.holds(event.fingerprint):
-                    writer.save()
-                    unfinished.discard(event.fingerprint)
-                report(by_id[event.id], 1)
-            writer.save_if_due()
+
+    def handle(event: VideoFeatures | Failure | Progress) -> None:
+        if isinstance(event, Progress):
+            report(event.video, min(event.fraction, 0.999))
+        elif isinstance(event, Failure):
+            failed[event.video.id] = str(event)
+            report(left.pop(event.video.id), 1)
+        else:
+            writer.add(event)
+            if unfinished.holds(event.fingerprint):
+                writer.save()
+                unfinished.discard(event.fingerprint)
+            report(left.pop(event.id), 1)
+        writer.save_if_due()
+
+    with StoreWriter(store, recipe) as writer:
+        while left:
+            try:
+                with encode_videos(list(left.values()), encoder, decoder, unfinished) as events:
+                    for event in events:
+                        handle(event)
+            except torch.OutOfMemoryError:  # outside the network, which recovers by itself
+                encoder.halve_batches()
     return failed

@@ -103,3 +103,15 @@ def test_oversized_frames_are_refused_before_any_packet_is_read(tmp_path, monkey
     monkeypatch.setattr(containers, "MAX_PIXELS", 40 * 40)
     with pytest.raises(InputError, match="frames of 64x64 exceed"):
         index_video(write_video(tmp_path / "v.mp4", 3), pulse=pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "kept"), [("v.wmv", "wmv2", 1), ("v.mxf", "mpeg2video", 1), ("v.mxf", "mpeg2video", 0)]
+)
+def test_losses_in_asf_and_mxf_are_flagged(tmp_path, name, codec, kept):
+    path = write_video(tmp_path / name, 300, codec=codec)
+    assert run([path])[0].damage is None
+    content = path.read_bytes()
+    middle, length = len(content) // 2, len(content) // 10
+    path.write_bytes(content[:middle] + kept * (b"\xff" * length + content[middle + length :]))
+    assert run([path])[0].damage

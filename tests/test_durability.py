@@ -1,5 +1,6 @@
 """Whatever stops a job, the store opens, and running again gives what an undisturbed job gives."""
 
+import contextlib
 import errno
 import os
 import random
@@ -12,11 +13,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from videos import PixelEncoder, pixels_of, plain_decode, write_video
 
-from lasvad.data import Store, Video
+from lasvad.data import InputError, Store, Video, read_dataset
 from lasvad.data import store as store_module
+from lasvad.extract import load_recipe
+from lasvad.extract.encoder import Encoder
 from lasvad.extract.job import update_store
+from lasvad.extract.preprocess import preprocess
 
 # No network to load, and a save after every video or batch, so that a kill is likely to land in one.
 JOB = """
@@ -143,3 +148,20 @@ def test_a_killed_jobs_leftovers_go_once_they_are_old(undisturbed, tmp_path):
     video = shutil.copy(undisturbed[0] / "a.mp4", tmp_path / "a.mp4")
     update_store(Store(tmp_path, missing_ok=True), [Video("a", video)], PixelEncoder())
     assert [path.exists() for path in (old, recent, users)] == [False, True, True]
+
+
+@pytest.mark.parametrize("failures", [2, 1000])
+def test_running_out_of_memory_while_preprocessing_halves_the_batches(
+    undisturbed, tmp_path, tiny, monkeypatch, failures
+):
+    def short_of_memory(*arguments):
+        if encoder.batch_size > 16 >> failures:
+            raise torch.OutOfMemoryError
+        return preprocess(*arguments)
+
+    monkeypatch.setattr("lasvad.extract.decoding.preprocess", short_of_memory)
+    encoder = Encoder(load_recipe(tiny["recipe"]), tiny["weights"], "cpu")
+    encoder.batch_size, store = 16, Store(tmp_path, missing_ok=True)
+    with pytest.raises(InputError, match="out of memory") if failures > 4 else contextlib.nullcontext():
+        update_store(store, read_dataset(undisturbed[0]), encoder)
+    assert (len(store), encoder.batch_size) == ((0, 1) if failures > 4 else (5, 4))

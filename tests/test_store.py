@@ -92,17 +92,20 @@ def test_another_recipe_is_refused_by_name(folder, tmp_path, tiny):
         extract(folder, tmp_path / "store", **tiny, crops=3)
 
 
-@pytest.mark.parametrize("damage", ["truncated", "flipped bit"])
+@pytest.mark.parametrize("damage", ["truncated", "flipped bit", "wrong count"])
 def test_a_damaged_shard_is_noticed_and_rebuilt(folder, tmp_path, tiny, damage):
     expected = extract(folder, tmp_path / "store", **tiny).store["1.mp4"].features
     (path,) = (tmp_path / "store").iterdir()
     content = bytearray(path.read_bytes())
-    content[content.index(expected.tobytes())] ^= 1
+    if damage == "wrong count":
+        content = content.replace(b'"snippet_count": 3', b'"snippet_count": 0')
+    else:
+        content[content.index(expected.tobytes())] ^= 1
     path.write_bytes(content[:900] if damage == "truncated" else content)
     if damage == "flipped bit":
         with pytest.raises(InputError, match="damaged shard"):
             Store(tmp_path / "store")["1.mp4"]
-    assert len(extract(folder, tmp_path / "store", **tiny).extracted) == (3 if damage == "truncated" else 1)
+    assert len(extract(folder, tmp_path / "store", **tiny).extracted) == (1 if damage == "flipped bit" else 3)
     repaired = Store(tmp_path / "store")
     np.testing.assert_array_equal(repaired["1.mp4"].features, expected)
     assert not repaired.damaged_shards

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import json
 import os
 import secrets
 import socket
@@ -73,6 +74,23 @@ def test_a_process_for_each_device(alone, tmp_path):
     assert (result.extracted, result.failed) == (alone[1].extracted, alone[1].failed)
     assert result.store.summary()["shards"] > 1
     assert_same_store(result.store, alone[1].store)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("decord"), reason="needs decord")
+def test_workers_end_with_a_killed_parent_and_their_log_is_shown(tmp_path):
+    write_video(tmp_path / "videos/a.avi", 3000, codec="mpeg4")
+    (tmp_path / "videos/b.avi").hardlink_to(tmp_path / "videos/a.avi")
+    (tmp_path / "recipe.json").write_text(json.dumps(OPTIONS["recipe"] | {"stride_frames": 1}))
+    command = "-m lasvad.pipeline extract videos -o s --recipe recipe.json --weights random --device cpu,cpu"
+    decoder = ["--decoder", "decord"]
+    with subprocess.Popen(
+        [sys.executable, *command.split(), *decoder], cwd=tmp_path, stderr=subprocess.PIPE
+    ) as job:
+        assert any(b"not decoded by decord" in line for line in job.stderr)
+        children = psutil.Process(job.pid).children()
+        job.kill()
+    left = psutil.wait_procs(children, timeout=20)[1]
+    assert [child for child in left if child.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_every_gpu_is_used_by_default_once_the_work_repays_it(alone, monkeypatch):

@@ -105,6 +105,8 @@ def ends_early(container: InputContainer, stream: VideoStream, packet_count: int
     """
     if container.format.name.startswith("mov"):
         return packet_count < len(stream.index_entries)
+    if container.format.name == "mxf":  # its frame rate is constant
+        return packet_count < (stream.duration or 0) * (stream.time_base or 0) * (stream.base_rate or 0) - 1
     promised_seconds = 0.0
     if container.format.name == "avi" and stream.frames < _UNKNOWN_AVI_FRAMES:
         promised_seconds = float(stream.frames * (stream.time_base or 0))

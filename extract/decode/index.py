@@ -22,6 +22,8 @@ from .units import UnitSyntax
 NO_SUCH_FILE = "no such file; correct the path, which in a manifest is relative to the manifest"
 NO_FRAMES = "no frame of it can be decoded; replace or remove it"
 _NVDEC_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg2video", "mpeg4", "vc1")
+# These pass over what they cannot parse, and say so only in their log.
+_SILENT_DEMUXERS = ("matroska", "flv", "asf", "mxf")
 _MAX_DISPLACEMENT_FRAMES = 64  # between coding and display order; more is a clock that jumped back
 
 
@@ -80,12 +82,14 @@ def index_video(path: Path, pulse: Callable[[], None] = lambda: None) -> FrameIn
         survey = survey_packets(container, stream, syntax, pulse)
         if len(survey.pts) == len(survey.hidden):
             raise InputError(NO_FRAMES)
-        # These demuxers pass over what they cannot parse, and say so only in their log.
         unparsed = has_unread_fragments(path, container, stream) or any(
-            level <= av.logging.ERROR and source.startswith(("matroska", "flv")) for level, source, _ in log
+            level <= av.logging.ERROR and source.startswith(_SILENT_DEMUXERS) for level, source, _ in log
         )
         # A parser that cuts a transport stream into frames can lose the mark on a corrupt packet.
-        survey.interrupted |= any(message.startswith("Packet corrupt") for *_, message in log)
+        # MXF has no such mark.
+        survey.interrupted |= any(
+            message.startswith(("Packet corrupt", "edit unit sync lost")) for *_, message in log
+        )
         roster = _roster(survey, unparsed, container, stream)
         table = _table(survey, syntax) if syntax and _can_skip(survey, roster, container, stream) else None
         pts = (

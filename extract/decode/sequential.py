@@ -70,10 +70,11 @@ def every_frame(
     edge_seconds = frame_edge_seconds(container, stream, np.array(pts, float))
     bad_count = corrupt_count + max(lost_count, rejected_count)
     damage = [f"corrupt frames: {bad_count}"] if bad_count else []
+    damage += [roster.damage] if roster.damage else []
     end_seconds = edge_seconds[-1] + (container.start_time or 0) / av.time_base
     if cut_short or ends_early(container, stream, packet_count, end_seconds):
         damage.append(f"the file is cut short after {len(pts)} frames")
-    yield Tally(edge_seconds, "; ".join(damage) or roster.damage)
+    yield Tally(edge_seconds, "; ".join(damage) or None)
 
 
 def _take_until(expected_pts: deque[float], pts: int) -> list[float]:
