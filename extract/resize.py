@@ -1,5 +1,6 @@
 """The resize kernels of the published recipes. Each maps uint8 (frames, 3, H, W) to uint8, on any device."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -26,7 +27,9 @@ def pillow_in_floats(frames: Tensor, size: tuple[int, int], mode: str) -> Tensor
 
 def torch_bilinear(frames: Tensor, size: tuple[int, int]) -> Tensor:
     """Without antialiasing, as pytorchvideo scales its clips."""
-    return functional.interpolate(frames.float(), size, mode="bilinear").round_().byte()
+    return _in_parts(
+        lambda part: functional.interpolate(part.float(), size, mode="bilinear").round_().byte(), frames
+    )
 
 
 def opencv_bilinear(frames: Tensor, size: tuple[int, int], steps: tuple[float, float]) -> Tensor:
@@ -37,10 +40,23 @@ def opencv_bilinear(frames: Tensor, size: tuple[int, int], steps: tuple[float, f
     """
     rows, row_weights = _taps(frames.shape[2], size[0], steps[0], frames.device, clamp_weights=False)
     columns, column_weights = _taps(frames.shape[3], size[1], steps[1], frames.device, clamp_weights=True)
-    planar = frames[:, :, rows.flatten()].contiguous()  # the upper rows, then the lower
-    across = planar[..., columns[0]] * column_weights[0] + planar[..., columns[1]] * column_weights[1]
-    down = across.bitwise_right_shift_(4).mul_(row_weights.view(-1, 1)).bitwise_right_shift_(16)
-    return down[:, :, : size[0]].add_(down[:, :, size[0] :]).add_(2).bitwise_right_shift_(2).byte()
+    places = (3 * columns[..., None] + torch.arange(3, device=frames.device)).flatten(1)
+    weights = column_weights.repeat_interleave(3, dim=1)
+
+    def resized(part: Tensor) -> Tensor:
+        # The upper rows, then the lower, with their colours interleaved as decoders give them.
+        lines = part.permute(0, 2, 3, 1).index_select(1, rows.flatten()).flatten(2)
+        left, right = (lines.gather(2, side.expand(*lines.shape[:2], -1)).int() for side in places)
+        across = left.mul_(weights[0]).addcmul_(right, weights[1]).bitwise_right_shift_(4)
+        down = across.mul_(row_weights.view(-1, 1)).bitwise_right_shift_(16)
+        return down[:, : size[0]].add_(down[:, size[0] :]).add_(2).bitwise_right_shift_(2).byte()
+
+    return _in_parts(resized, frames).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+
+
+def _in_parts(function: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
+    """A CPU is several times faster on what fits its cache; a GPU, on as few kernels as possible."""
+    return function(frames) if frames.is_cuda else torch.cat([function(part) for part in frames.split(1)])
 
 
 @lru_cache(maxsize=64)

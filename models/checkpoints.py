@@ -1,8 +1,6 @@
 """Finding, identifying and reading weight files. Nothing here runs code from a file."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -60,47 +58,31 @@ def file_sha256(path: Path) -> str:
         raise _unreadable(path, error) from error
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """A safetensors file, or a state dict saved by torch."""
-    with _reading(path) as container:
-        if container == "torchscript":
-            raise WeightsError(f"{path}: is TorchScript, which holds code; use the safetensors file")
-        content = containers.READERS["safetensors" if container == "safetensors" else "torch"](path)
-    return _state_dict(content, path, wrappers=["state_dict"])
-
-
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
     """The tensors of a network as its maker published it, in any container that `containers` knows."""
     try:
-        with _reading(path) as container:
-            content = containers.READERS[container](path)
+        with path.open("rb") as file:
+            head = file.read(containers.HEAD_BYTES)
     except OSError as error:
         raise _unreadable(path, error) from error
-    return _state_dict(content, path, wrappers=["state_dict", "model_state"])
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[str]:
-    """Yields the kind of container, and turns whatever a damaged one causes into one message."""
-    with path.open("rb") as file:
-        head = file.read(containers.HEAD_BYTES)
     try:
-        yield containers.identify(path, head)
+        content = containers.READERS[containers.identify(path, head)](path)
     except (WeightsError, MemoryError):
         raise
     except Exception as error:  # unpickling arbitrary bytes can raise nearly anything
         raise WeightsError(
             f"{path}: not a whole file of plain tensors; fetch it again, as safetensors if there is a choice"
         ) from error
+    return _state_dict(content, path)
 
 
 def _unreadable(path: Path, error: OSError) -> WeightsError:
     return WeightsError(f"{path}: {error.strerror}; --weights needs a checkpoint file")
 
 
-def _state_dict(content: object, path: Path, wrappers: list[str]) -> dict[str, Tensor]:
+def _state_dict(content: object, path: Path) -> dict[str, Tensor]:
     if isinstance(content, dict):
-        content = next((content[key] for key in wrappers if key in content), content)
+        content = next((content[key] for key in ("state_dict", "model_state") if key in content), content)
     if not isinstance(content, dict) or not all(
         isinstance(name, str) and isinstance(value, Tensor) for name, value in content.items()
     ):

@@ -25,7 +25,6 @@ def cache_folder() -> Path:
 @dataclass(frozen=True)
 class PublishedFile:
     url: str
-    licence: str = "none stated"
     sha256: str | None = None
     git_blob: str | None = None  # the id of a file kept in a repository
 
@@ -93,15 +92,13 @@ def _git_blob(path: Path) -> str:
         return hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False)).hexdigest()
 
 
-_C3D_LICENCE = "none stated; ported from Caffe weights whose repository is under CC BY-NC 3.0"
-_OPENAI_SHA256 = "5806e77cd80f8b59890b7e101eabd078d9fb84e6937f9e85e4ecb61988df416f"
 _META = "https://dl.fbaipublicfiles.com"
 
+# docs/recipes.md gives their licences.
 PUBLISHED = {
-    "c3d-davidea": PublishedFile("http://imagelab.ing.unimore.it/files/c3d_pytorch/c3d.pickle", _C3D_LICENCE),
+    "c3d-davidea": PublishedFile("http://imagelab.ing.unimore.it/files/c3d_pytorch/c3d.pickle"),
     "c3d-openmmlab": PublishedFile(
         "https://download.openmmlab.com/mmaction/recognition/c3d/c3d_sports1m_pretrain_20201016-dcc47ddc.pth",
-        _C3D_LICENCE,
         sha256="dcc47ddcdc7dd62eabc24bc70491b47c82b3b1045b864c52f6bdb669243dfcff",
     ),
     "i3d-inception-piergiaj": PublishedFile(
@@ -111,17 +108,9 @@ PUBLISHED = {
     ),
     "i3d-inception-hassony2": PublishedFile(
         "https://github.com/hassony2/kinetics_i3d_pytorch/raw/HEAD/model/model_rgb.pth",
-        "none stated; its repository is under the MIT licence",
         git_blob="2a7c22e23e6c74f50a0166ce61110bccd2ab48bb",
     ),
-    "i3d-resnet-baseline": PublishedFile(
-        f"{_META}/video-nonlocal/i3d_baseline_32x2_IN_pretrain_400k.pkl", "CC BY-NC 4.0"
-    ),
-    "i3d-resnet-nonlocal": PublishedFile(
-        f"{_META}/video-nonlocal/i3d_nonlocal_32x2_IN_pretrain_400k.pkl", "CC BY-NC 4.0"
-    ),
+    "i3d-resnet-baseline": PublishedFile(f"{_META}/video-nonlocal/i3d_baseline_32x2_IN_pretrain_400k.pkl"),
+    "i3d-resnet-nonlocal": PublishedFile(f"{_META}/video-nonlocal/i3d_nonlocal_32x2_IN_pretrain_400k.pkl"),
     "i3d-r50": PublishedFile(f"{_META}/pytorchvideo/model_zoo/kinetics/I3D_8x8_R50.pyth"),
-    "clip-openai": PublishedFile(
-        f"https://openaipublic.azureedge.net/clip/models/{_OPENAI_SHA256}/ViT-B-16.pt", sha256=_OPENAI_SHA256
-    ),
 }

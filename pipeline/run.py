@@ -13,7 +13,7 @@ from ..data.errors import InputError
 from ..data.files import write_bytes
 from ..data.settings import read_mapping, validated
 from ..extract.weights import RECORD_FILE
-from ..models.checkpoints import WeightsError, load_strictly, read_tensors
+from ..models.checkpoints import WeightsError, load_strictly, read_checkpoint
 from ..models.heads.base import Head
 from ..models.heads.lasvad.model import LasVad
 from ..models.heads.mil import Mil
@@ -113,7 +113,7 @@ def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
 def load_head(run: Path, record: RunRecord) -> Head:
     path = run / WEIGHTS_FILE
     try:
-        tensors = read_tensors(path)
+        tensors = read_checkpoint(path)
         with torch.device("meta"):
             head = build_head(record.config, record.dim, tensors.get("texts"), record.aligned)
         load_strictly(head, tensors, path, "this run's head")

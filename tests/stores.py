@@ -1,11 +1,14 @@
-"""Stores of made-up features, in which each class shifts some snippets in a direction of its own."""
+"""Stores of made-up features, and the manifests that go with them."""
 
 import hashlib
+from dataclasses import replace
 
 import numpy as np
+from PIL import Image
 
 from lasvad.data import Store, Timeline, Video
 from lasvad.data.fingerprint import Fingerprint
+from lasvad.data.layouts.sampling import Sampling
 from lasvad.data.shard import VideoFeatures
 from lasvad.data.store import StoreWriter
 from lasvad.data.video import Interval
@@ -27,7 +30,10 @@ def write_store(path, videos, recipe=None):
 
 
 def labelled_store(path, tiny, count=48, snippets=(8, 30), crops=1):
-    """Videos, the last quarter of them test rows, and a store of their features under the tiny recipe."""
+    """Videos, the last quarter of them test rows, and a store of their features under the tiny recipe.
+
+    Each class shifts some snippets in a direction of its own.
+    """
     random = np.random.default_rng(0)
     directions = dict(zip(["fire", "fight"], random.normal(size=(2, 32)), strict=True))
     videos, stored = [], []
@@ -47,3 +53,29 @@ def labelled_store(path, tiny, count=48, snippets=(8, 30), crops=1):
         stored.append(video_features(name, features))
     recipe = Encoder(load_recipe(tiny["recipe"], crops=crops), tiny["weights"], "cpu").recipe
     return videos, write_store(path, stored, recipe.to_json())
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32)
+
+
+def make_store(path, features, pooled_frames=None):
+    """A row for every 16 frames, or else segments of videos that are `pooled_frames` long."""
+    videos = []
+    for video_id, values in features.items():
+        sampling = Sampling(segments=len(values)) if pooled_frames else Sampling(stride_frames=16)
+        timeline = sampling.timeline(len(values), np.arange((pooled_frames or 16 * len(values)) + 1) / 30)
+        videos.append(replace(video_features(video_id, values), timeline=timeline))
+    return write_store(path, videos, {"encoder": "test"}).path
+
+
+def make_manifest(folder, lengths):
+    path = folder / "videos.csv"
+    path.write_text("video,frames\n" + "".join(f"{name},{count or ''}\n" for name, count in lengths.items()))
+    return path
+
+
+def make_frame_folder(folder, frame_count):
+    folder.mkdir(parents=True)
+    for number in range(frame_count):
+        Image.new("RGB", (16, 16)).save(folder / f"{number:03d}.jpg")

@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from feature_stores import make_frame_folder, make_manifest
 from hypothesis import given
 from hypothesis import strategies as st
+from stores import make_frame_folder, make_manifest
 
 from lasvad.data import InputError, read_dataset
 from lasvad.data.benchmarks.assembly import write_benchmark

@@ -12,7 +12,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from lasvad.models.checkpoints import HubFile, WeightsError, read_checkpoint, read_tensors
+from lasvad.models.checkpoints import HubFile, WeightsError, read_checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|TypedStorage)")
 
@@ -148,14 +148,6 @@ def test_a_missing_file_or_a_folder_is_refused(path):
     for wrong in (path, path.parent):
         with pytest.raises(WeightsError, match="--weights needs a checkpoint file"):
             read_checkpoint(wrong)
-
-
-def test_read_tensors_takes_only_state_dicts(path):
-    WRITERS["state_dict"](path)
-    assert torch.equal(read_tensors(path)["weight"], WEIGHT)
-    write_torchscript(path)
-    with pytest.raises(WeightsError, match="is TorchScript"):
-        read_tensors(path)
 
 
 def test_a_hub_file_falls_back_only_when_the_repository_lacks_it(monkeypatch, path):

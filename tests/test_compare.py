@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from feature_stores import make_store, noise
 from hypothesis import given
 from hypothesis import strategies as st
+from stores import make_store, noise
 
 from lasvad.data import InputError, compare, import_features
 

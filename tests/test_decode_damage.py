@@ -112,6 +112,6 @@ def test_losses_in_asf_and_mxf_are_flagged(tmp_path, name, codec, kept):
     path = write_video(tmp_path / name, 300, codec=codec)
     assert run([path])[0].damage is None
     content = path.read_bytes()
-    middle, length = len(content) // 2, len(content) // 10
+    middle, length = len(content) * 2 // 5, len(content) // 10
     path.write_bytes(content[:middle] + kept * (b"\xff" * length + content[middle + length :]))
     assert run([path])[0].damage

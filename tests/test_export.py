@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from feature_stores import make_manifest, make_store, noise
 from hypothesis import given
 from hypothesis import strategies as st
+from stores import make_manifest, make_store, noise
 
 from lasvad.data import InputError, export, import_features
 

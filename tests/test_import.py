@@ -5,9 +5,9 @@ import sys
 
 import numpy as np
 import pytest
-from feature_stores import make_frame_folder, make_manifest, make_store, noise
 from hypothesis import given
 from hypothesis import strategies as st
+from stores import make_frame_folder, make_manifest, make_store, noise
 
 from lasvad import pipeline
 from lasvad.data import InputError, Store, import_features

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ...data.errors import InputError
-from ...models.checkpoints import WeightsError, read_tensors
+from ...models.checkpoints import WeightsError, read_checkpoint
 from ..run import save_tensors
 
 
@@ -32,7 +32,7 @@ def load_checkpoint(
 ) -> tuple[Tensor, dict[str, Any]]:
     """Restores `models` and `optimiser`, and returns the random state and the notes."""
     try:
-        tensors = read_tensors(path)
+        tensors = read_checkpoint(path)
     except WeightsError as error:
         raise InputError(f"{path}: damaged; delete it to start this part of the run again") from error
     random_state, notes = (
