@@ -19,6 +19,7 @@ _NOISE_CHANGE = 0.1  # about what compression alone gives, so less than this say
 _SMOOTHING_SNIPPETS = 1.5
 _USUAL_SHARE = 0.5  # all of it would hide an event that fills its video
 _USUAL_SNIPPETS = 600  # about five minutes: light and crowds drift over a day
+_CONTEXT_SNIPPETS = 16  # a shorter clip shows too little of what is usual, so both corrections fade
 _STILL_HANDICAP = 1.0
 _EPISODE_SCORE = 0.2
 _ALARM_EVIDENCE = 4.0
@@ -31,9 +32,10 @@ def in_context(described: VideoScores, features: np.ndarray) -> VideoScores:
     classes = described.class_scores.astype(np.float64).clip(1e-30)
     anomalous = classes[:, 1:].sum(axis=1)
     odds = np.log(anomalous / classes[:, 0])
-    moving = odds + _CHANGE_WEIGHT * _change(features)
+    context = min(len(odds) / _CONTEXT_SNIPPETS, 1)
+    moving = odds + context * _CHANGE_WEIGHT * _change(features)
     still = odds - _usual(odds) - _STILL_HANDICAP
-    evidence = np.maximum(moving - _USUAL_SHARE * _usual(moving), still)
+    evidence = np.maximum(moving - context * _USUAL_SHARE * _usual(moving), still)
     scores = special.expit((evidence - _ALARM_EVIDENCE) / _EVIDENCE_PER_LOGIT)
     shares = classes[:, 1:] / anomalous[:, None]
     # From snippet to snippet the likeliest class flickers, which would cut one incident into many events.

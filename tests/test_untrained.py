@@ -39,6 +39,10 @@ def test_a_scene_that_always_looks_suspect_is_quiet_but_a_departure_from_it_is_n
     assert np.array_equal(scored(np.where(event, 1, -5), 0 * steady).scores > untrained.THRESHOLD, event)
 
 
+def test_a_short_clip_that_is_all_event_is_not_taken_for_the_usual_view():
+    assert scored(np.full(4, 5), 0.2 * np.arange(4)).scores.min() > untrained.THRESHOLD
+
+
 def test_commotion_raises_the_score_and_a_cut_does_not():
     steps = np.full(100, 0.15)
     steps[20], steps[60:70] = 1.5, 0.4
