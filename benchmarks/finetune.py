@@ -33,18 +33,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if arguments.dataset:
-            videos, encoder, head, figure = read_dataset(arguments.dataset), {}, "lasvad", "video_auc"
+            videos, encoder, head = read_dataset(arguments.dataset), {}, "lasvad"
         else:
-            videos = motion_videos(folder, {"train": 12, "val": 6, "test": 20})
-            encoder, head, figure = (
-                {"recipe": {"base": "c3d", "segments": 4}, "weights": "random"},
-                "tacnet",
-                "auc",
-            )
-            backbone |= {"epochs": 2, "batch_size": 4}
+            videos, head = motion_videos(folder, {"train": 12, "val": 6, "test": 20}), "tacnet"
+            encoder = {"recipe": {"base": "c3d", "segments": 4}, "weights": "random"}
+            backbone |= {"epochs": 3, "batch_size": 4}
         store = extract(videos, arguments.store or folder / "store", **encoder).store.path
-        print(f"| seed | val {figure}, frozen | finetuned | test {figure}, frozen | finetuned ", end="")
-        print("| backbone steps | seconds | peak GB | on the GPU |\n" + "|---" * 9 + "|")
+        print("| seed | val video AUC, frozen | finetuned | test video AUC, frozen | finetuned ", end="")
+        print("| backbone steps | seconds | peak GB | on the GPU | test frame AUC |\n" + "|---" * 10 + "|")
         for seed in arguments.seeds:
             common = {"store": store, "head": head, "seed": seed}
             frozen = train(videos, folder / f"frozen-{seed}", **common)
@@ -58,14 +54,15 @@ def main() -> None:
                 evaluate(videos, model=frozen.run, store=store, resamples=0),
                 evaluate(videos, folder / f"test-{seed}", model=tuned.run, resamples=0, report=False),
             )
-            figures = [run.outcome.validation[figure] for run in (frozen, tuned)]
-            figures += [getattr(test, figure) for test in tests]
+            figures = [run.outcome.validation["video_auc"] for run in (frozen, tuned)]
+            figures += [test.video_auc for test in tests]
             cells = [seed, *(f"{value:.3f}" for value in figures), tuned.outcome.finetuning.steps]
             cells += [
                 f"{seconds:.0f}",
                 f"{peak.bytes / 1e9:.1f}",
                 f"{gpu_bytes / 1e9:.1f}" if gpu_bytes else "-",
             ]
+            cells.append(", ".join("-" if test.auc is None else f"{test.auc:.3f}" for test in tests))
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 

@@ -22,7 +22,8 @@ class BackboneConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     blocks: PositiveInt | Literal["all"] = 2
-    learning_rate: PositiveFloat = 1e-5
+    learning_rate: PositiveFloat | None = None
+    """Unset: one that suits the encoder."""
     epochs: PositiveInt | None = None
     """Unset: the head's `epochs` if those are given, else 5."""
     batch_size: int = Field(default=8, ge=2)

@@ -1,10 +1,10 @@
 """The score above which an event is reported, and how often ordinary video passes it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .events import EventConfig
+from .events import Event
 from .scoring import VideoScores
 
 _NORMAL_VIDEOS_BELOW_THRESHOLD = 0.9
@@ -15,32 +15,20 @@ def hours(videos: Sequence[VideoScores]) -> float:
 
 
 def alarm_threshold(
-    normal: Sequence[VideoScores], anomalous: Sequence[VideoScores], alarms_per_hour: float
-) -> float:
-    """The lowest that keeps the normal videos to that rate, and nine in ten of them silent.
+    normal: Sequence[VideoScores],
+    anomalous: Sequence[VideoScores],
+    most_per_hour: float,
+    find_events: Callable[[VideoScores, float], list[Event]],
+) -> tuple[float, float]:
+    """A threshold that keeps the normal videos to that many events an hour, and their rate at it.
 
-    It is raised further, up to 0.5, where the anomalous videos leave room.
+    Nine in ten of them stay silent, and it is higher still, up to 0.5, where the anomalous ones leave room.
     """
-    curves = [video.scores for video in normal]
-    quiet = max(
-        float(np.quantile([curve.max() for curve in curves], _NORMAL_VIDEOS_BELOW_THRESHOLD)),
-        lowest_threshold(curves, int(alarms_per_hour * hours(normal))),
-    )
+    quiet = float(np.quantile([video.scores.max() for video in normal], _NORMAL_VIDEOS_BELOW_THRESHOLD))
     typical_peak = float(np.median([video.scores.max() for video in anomalous]))
-    return max(quiet, min(0.5, (quiet + typical_peak) / 2))
-
-
-def lowest_threshold(curves: Sequence[np.ndarray], alarm_count: int) -> float:
-    """The lowest score that the curves rise past at most `alarm_count` times, as they do any higher one."""
-    after = np.concatenate(curves)
-    before = np.concatenate([np.append(-1, curve[:-1]) for curve in curves])
-    lows, highs = np.sort(before[before < after]), np.sort(after[before < after])
-    # Just below a level, an alarm starts at each rise from under it that reaches it.
-    alarms = np.searchsorted(lows, highs) - np.searchsorted(highs, highs)
-    return float(highs[alarms > alarm_count].max(initial=0))
-
-
-def false_alarms_per_hour(
-    normal: Sequence[VideoScores], classes: list[str], config: EventConfig, threshold: float
-) -> float:
-    return sum(len(video.find_events(classes, config, threshold)) for video in normal) / hours(normal)
+    threshold, allowed = max(quiet, min(0.5, (quiet + typical_peak) / 2)), int(most_per_hour * hours(normal))
+    while True:
+        peaks = sorted(event.peak_score for video in normal for event in find_events(video, threshold))
+        if len(peaks) <= allowed:
+            return threshold, len(peaks) / hours(normal)
+        threshold = peaks[-allowed - 1]  # a higher threshold may cut an event in two, so count again

@@ -11,11 +11,12 @@ from safetensors.torch import load_file
 from stores import labelled_store, video_features, write_store
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from lasvad.data import InputError, Store
-from lasvad.data.timeline import runs
+from lasvad.data import InputError, Store, Timeline
 from lasvad.pipeline import Detector, evaluate, inspect, train
 from lasvad.pipeline.config import load_config
-from lasvad.pipeline.thresholds import lowest_threshold
+from lasvad.pipeline.events import EventConfig
+from lasvad.pipeline.scoring import VideoScores
+from lasvad.pipeline.thresholds import alarm_threshold
 from lasvad.pipeline.training import trainer
 from lasvad.pipeline.training.samples import pool
 from lasvad.pipeline.training.selection import chosen_epoch
@@ -175,14 +176,23 @@ def test_rates_fall_after_the_decay_epochs(setup, tmp_path):
     assert [level == falling for level, falling in zip(*losses, strict=True)] == [True, True, True, False]
 
 
-@given(
-    st.lists(st.lists(st.integers(1, 9), min_size=1, max_size=12), min_size=1, max_size=4), st.integers(0, 4)
-)
-def test_the_threshold_is_the_lowest_that_keeps_to_the_alarm_count(curves, allowed):
-    curves = [np.array(curve) / 10 for curve in curves]
-    counts = [sum(len(runs(curve > level / 10)) for curve in curves) for level in range(10)]
-    lowest = min(level for level in range(10) if max(counts[level:]) <= allowed)
-    assert lowest_threshold(curves, allowed) == lowest / 10
+@given(st.integers(0, 1000), st.integers(0, 300))
+def test_the_threshold_keeps_normal_video_to_the_rate_of_events(seed, most_per_hour):
+    random, timeline = np.random.default_rng(seed), Timeline.strided(np.arange(41.0), 1)
+    videos = [
+        VideoScores("v", timeline, 1 - classes[:, 0], classes)
+        for classes in random.dirichlet([3, 1, 1], (40, 40))
+    ]
+
+    def events(video, threshold):
+        return video.find_events(["normal", "a", "b"], EventConfig(), threshold)
+
+    threshold, rate = alarm_threshold(videos, videos, most_per_hour / 10, events)
+    counts = [len(events(video, threshold)) for video in videos]
+    assert sum(counts) * 3600 / 1600 == pytest.approx(rate)
+    assert rate <= most_per_hour / 10
+    assert np.count_nonzero(counts) <= 4
+    assert rate > 0 or most_per_hour < 100
 
 
 def test_the_run_reports_the_false_alarms_that_its_threshold_allows(setup, tmp_path):

@@ -64,7 +64,7 @@ class FinetuneStage(Stage):
         decoder: str,
     ) -> None:
         config = self._config = record.config.backbone
-        assert config.epochs and record.config.learning_rate
+        assert config.epochs and config.learning_rate and record.config.learning_rate
         batch_count = batches_per_epoch(len(videos), config.batch_size)
         super().__init__(copy.deepcopy(head), validator.ranks, config.epochs, batch_count)
         blocks = None if config.blocks == "all" else config.blocks
@@ -74,7 +74,7 @@ class FinetuneStage(Stage):
         self.remedy = f"a backbone.learning_rate below {config.learning_rate}"
         self.remedy += ", or backbone.precision: bfloat16" * self.scales_loss
         self._tail = self.ranks.parallel(self.backbone.tail)
-        self._frozen_head, self._head_rate = head, record.config.learning_rate
+        self._frozen_head, self._rates = head, [record.config.learning_rate, config.learning_rate]
         self._videos, self._labels = videos, label_rows(videos, list(record.classes))
         self._recipe, self._decoder, self._validator = encoder.recipe, decoder, validator
         self._members = record.train | record.val
@@ -84,7 +84,7 @@ class FinetuneStage(Stage):
         return [list(self.head.parameters()), list(self.backbone.tail.parameters())]
 
     def learning_rates(self, epoch: int) -> list[float]:
-        return [self._head_rate, self._config.learning_rate]
+        return self._rates
 
     def batches(self, random: np.random.Generator, skipped: int) -> Generator[Batch | None]:
         # Drawn for every video, readable or not, so that one's failure changes nothing for the others.

@@ -198,11 +198,15 @@ def _resolved(config: TrainConfig, sample_count: int, aligned: bool) -> TrainCon
     )
     # LAS-VAD on CLIP features starts from CLIP's own scores, which a high rate would wipe out.
     learning_rate = 5e-4 if config.head != "lasvad" else 1e-4 if aligned else 1e-3
-    backbone_epochs = config.backbone.epochs or config.epochs or _DEFAULT_BACKBONE_EPOCHS
+    backbone = {
+        "epochs": config.backbone.epochs or config.epochs or _DEFAULT_BACKBONE_EPOCHS,
+        # TACnet's rate. At CLIP's, a few steps move C3D's mean feature by most of the features' own spread.
+        "learning_rate": config.backbone.learning_rate or (1e-5 if aligned else 1e-6),
+    }
     return config.model_copy(
         update={
             "epochs": config.epochs or int(epochs),
             "learning_rate": config.learning_rate or learning_rate,
-            "backbone": config.backbone.model_copy(update={"epochs": backbone_epochs}),
+            "backbone": config.backbone.model_copy(update=backbone),
         }
     )

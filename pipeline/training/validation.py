@@ -15,7 +15,7 @@ from ..evaluation.metrics import figure, score_figures
 from ..evaluation.protocols import PROTOCOLS
 from ..events import top_mean
 from ..scoring import VideoScores, score_videos
-from ..thresholds import alarm_threshold, false_alarms_per_hour, hours
+from ..thresholds import alarm_threshold, hours
 from .ranks import Ranks
 
 
@@ -71,12 +71,17 @@ class Validator:
         normal = [case.scores for case in cases if not case.anomalous]
         anomalous = [case.scores for case in cases if case.anomalous]
         chances = [top_mean(v.scores) for v in anomalous] + [1 - top_mean(v.scores) for v in normal]
-        threshold = alarm_threshold(normal, anomalous, self.config.false_alarms_per_hour)
+        threshold, false_alarms_per_hour = alarm_threshold(
+            normal,
+            anomalous,
+            self.config.false_alarms_per_hour,
+            lambda video, level: video.find_events(self.classes, self.config.events, level),
+        )
         return Validation(
             figures,
             float(-np.log(np.maximum(chances, 1e-7)).mean()),
             threshold,
             len(cases),
-            false_alarms_per_hour(normal, self.classes, self.config.events, threshold),
+            false_alarms_per_hour,
             hours(normal),
         )
