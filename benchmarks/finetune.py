@@ -26,10 +26,12 @@ def main() -> None:
     parser.add_argument("dataset", nargs="?")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--blocks", default="2")
+    parser.add_argument("--epochs", type=int, help="of finetuning")
     parser.add_argument("--precision", default="auto")
     parser.add_argument("--store", help="frozen features to reuse")
     arguments = parser.parse_args()
     backbone = {"blocks": arguments.blocks, "precision": arguments.precision, "always_keep": True}
+    backbone["epochs"] = arguments.epochs
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if arguments.dataset:
@@ -37,7 +39,7 @@ def main() -> None:
         else:
             videos, head = motion_videos(folder, {"train": 12, "val": 6, "test": 20}), "tacnet"
             encoder = {"recipe": {"base": "c3d", "segments": 4}, "weights": "random"}
-            backbone |= {"epochs": 3, "batch_size": 4}
+            backbone |= {"batch_size": 4}
         store = extract(videos, arguments.store or folder / "store", **encoder).store.path
         print("| seed | val video AUC, frozen | finetuned | test video AUC, frozen | finetuned ", end="")
         print("| backbone steps | seconds | peak GB | on the GPU | test frame AUC |\n" + "|---" * 10 + "|")

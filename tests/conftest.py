@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 from pathlib import Path
 
@@ -26,6 +27,15 @@ def own_cache(tmp_path_factory):
         if not os.environ.get("LASVAD_REAL_WEIGHTS"):
             patch.setenv("LASVAD_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def own_log():
+    """The command line takes over the package's log, which would hide it from later tests."""
+    yield
+    log = logging.getLogger("lasvad")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ from lasvad.extract.decode import container as containers
 from lasvad.extract.decode.index import index_video
 
 H264 = {"options": {"x264-params": "keyint=20:scenecut=0:b-adapt=0:bframes=2"}}
+# At its usual quality, x265 may smear a cell of a frame's number.
+X265 = "log-level=none:keyint=20:open-gop=0:qp=10:pools=none:frame-threads=1"
 
 
 def overwrite(path, first_packet, last_packet, byte):
@@ -38,7 +40,7 @@ def test_a_truncated_video_gives_what_it_holds(tmp_path):
 def test_lost_frames_do_not_shift_later_ones(tmp_path, byte):
     encodings = {
         "h264.mp4": H264,
-        "hevc.mp4": {"codec": "libx265", "options": {"x265-params": "log-level=none:keyint=20:open-gop=0"}},
+        "hevc.mp4": {"codec": "libx265", "options": {"x265-params": X265}},
         "h264.mkv": H264,
         "h264.ts": H264,
         "interlaced.ts": {"options": H264["options"] | {"flags": "+ildct+ilme"}},
