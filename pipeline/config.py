@@ -55,7 +55,7 @@ class TrainConfig(BaseModel):
     max_steps: int = Field(default=256, ge=2, le=1024)
     """Training pools longer videos to this many steps; scoring reads them in chunks of it."""
     val_fraction: float = Field(default=0.2, gt=0, lt=1)
-    false_alarms_per_hour: NonNegativeFloat = 1.0
+    false_alarms_per_hour: NonNegativeFloat = 3.0
     """The most that the alarm threshold allows on normal validation video."""
     finetune: bool = False
     backbone: BackboneConfig = BackboneConfig()

@@ -105,7 +105,8 @@ def training(result: Training) -> str:
             beside = ", ".join(f"{title} {_number(figures[name])}" for title, figures in others.items())
             lines.append(f"  {FIGURE_NAMES[name]:<24}{_number(value)}  ({beside})")
     rate, hours = outcome.false_alarms_per_hour, outcome.normal_hours
-    basis = f"{rate:.3g} false alarms an hour in the {_clock(3600 * hours)} of normal video that set it"
+    length = f"{hours:.1f} hours" if hours >= 1 else _clock(3600 * hours)
+    basis = f"{rate:.3g} false alarms an hour in the {length} of normal video that set it"
     lines.append(f"  {'alarm threshold':<24}{_number(outcome.threshold)}  ({basis})")
     if hours < 1:  # new footage passes the highest of these scores about once in as much time
         lines.append(f"  That is little to go by: new footage may raise {rate + 1 / hours:,.0f} an hour.")
