@@ -38,6 +38,13 @@ def own_log():
     log.setLevel(logging.NOTSET)
 
 
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="session")
 def shared():
     return Path(os.environ["LASVAD_SHARED"])

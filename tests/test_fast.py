@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 from videos import numbered_frame, run, write_video
@@ -36,13 +36,6 @@ def fast(tiny):
     return encoder(tiny, True)
 
 
-@pytest.fixture
-def threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def test_fast_is_part_of_the_recipe(tiny, tmp_path):
     recipe = load_recipe(tiny["recipe"], fast=True)
     assert load_recipe(recipe, crops=3).fast
@@ -67,8 +60,10 @@ def test_without_the_kernels_it_is_exact_and_says_so(tiny, monkeypatch, caplog):
 
 
 @needs_int8
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.integers(0, len(CROPS) - 1), min_size=1, max_size=9))
-def test_a_crop_does_not_depend_on_its_batch(fast, chosen):
+def test_a_crop_does_not_depend_on_its_batch(fast, threads, chosen):
+    threads(1)  # as extraction runs each batch
     alone = torch.cat([fast.encode(CROPS[[number]]) for number in chosen])
     assert torch.equal(fast.encode(CROPS[chosen]), alone)
 

@@ -227,7 +227,8 @@ for videos, run, options in pickle.load(open(sys.argv[2], "rb")):
 """
 
 
-def test_two_processes_match_one(videos, tiny, tmp_path):
+def test_two_processes_match_one(videos, tiny, tmp_path, threads):
+    threads(1)  # as torchrun gives each process, so that only the sharing differs
     rows, store = labelled_store(tmp_path / "store", tiny)
     frozen = {
         "store": store.path,
