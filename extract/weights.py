@@ -28,7 +28,7 @@ def chosen_recipe(
     """Without a `recipe`: that of the run that `weights` names, or else `clip`."""
     if recipe is None:
         recipe = _run_recipe(Path(weights)) if weights and Path(weights).is_dir() else "clip"
-    return load_recipe(recipe, **{name: value for name, value in options.items() if value is not None})  # type: ignore[arg-type]
+    return load_recipe(recipe, **options)  # type: ignore[arg-type]
 
 
 def identified(recipe: Recipe, weights: PathLike | None) -> tuple[Recipe, Path | None]:
