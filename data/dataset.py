@@ -9,8 +9,9 @@ from pathlib import Path
 from .claims import claimed_names
 from .errors import InputError, some_of
 from .files import PathLike, visible_entries
+from .frame_folders import IMAGE_SUFFIXES, numbered_images
 from .manifest import parse_labels, read_manifest
-from .video import IMAGE_SUFFIXES, Video, class_key, numbered_images
+from .video import Video, class_key
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .video import numbered_images
+from .frame_folders import numbered_images
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .files import visible_entries
-
 NORMAL = "normal"
 Split = Literal["train", "val", "test"]
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,8 @@ class Video:
     events: tuple[Interval, ...] = ()
     group: str | None = None
     frame_count: int | None = None
+    fps: float | None = None
+    """The frame rate of a folder of images, which states none itself. A video file has its own."""
 
 
 def class_key(name: str) -> str:
@@ -48,13 +47,3 @@ def class_names(videos: Iterable[Video]) -> list[str]:
 def label_vector(video: Video, classes: Sequence[str]) -> list[bool]:
     """Which of `classes`, `normal` first, the video has."""
     return [not video.labels, *(name in (video.labels or ()) for name in classes[1:])]
-
-
-def numbered_images(folder: Path) -> list[Path]:
-    """The frames of an image folder, in numeric order whether or not the numbers are zero-padded."""
-    images = [
-        entry
-        for entry in visible_entries(folder)
-        if entry.suffix.lower() in IMAGE_SUFFIXES and re.search(r"\d", entry.stem)
-    ]
-    return sorted(images, key=lambda image: [int(number) for number in re.findall(r"\d+", image.stem)])

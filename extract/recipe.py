@@ -40,6 +40,8 @@ class Recipe(BaseModel):
     segments: int | None = Field(default=None, ge=1, le=1024)
     tail: Literal["keep", "loop", "black", "drop", "drop-unfollowed"] = "keep"
 
+    sixteen_bit: Literal["stretch", "top-byte"] = "top-byte"
+    """How a folder of 16-bit images becomes 8-bit: over its own range of levels, or by dropping 8 bits."""
     colour: Literal["rgb", "bgr"] = "rgb"
     resize: Literal["bicubic-antialias", "bilinear-antialias", "bilinear", "opencv-bilinear"] = (
         "bicubic-antialias"
@@ -89,7 +91,8 @@ class Recipe(BaseModel):
 
     def to_json(self) -> dict[str, Any]:
         # A record without `fast` is exact, so an exact recipe has to equal it.
-        return self.model_dump(mode="json", exclude=None if self.fast else {"fast"})
+        unset = {"fast": not self.fast, "sixteen_bit": self.sixteen_bit == "top-byte"}
+        return self.model_dump(mode="json", exclude={name for name, left_out in unset.items() if left_out})
 
 
 RecipeLike = Recipe | PathLike | Mapping[str, Any]

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ...data.errors import InputError
+from ...data.frame_folders import numbered_images
 from ...data.timeline import DEFAULT_FPS
-from ...data.video import numbered_images
 from .container import require_supported_size
 from .pictures import Geometry, Pictures, Tally
 from .spans import Span

@@ -12,8 +12,8 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from ...data.errors import InputError
+from ...data.frame_folders import numbered_images
 from ...data.timeline import DEFAULT_FPS
-from ...data.video import numbered_images
 from .container import ends_early, frame_edge_seconds, has_unread_fragments, longest_gap_seconds, open_video
 from .survey import Survey, survey_packets
 from .tonemap import needs_mapping
