@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from ..errors import InputError, some_of
 from ..foreign import write_new
 from ..manifest import read_manifest
 from ..matching import MISSING, match_names, stem
+from ..paths import relative_path
 from ..timing import FrameTimes
 from ..video import NORMAL, Interval, Video
 from .official import READERS
@@ -145,7 +145,9 @@ def _as_csv(videos: list[Video], relative_to: Path | None) -> bytes:
     writer = csv.writer(content, lineterminator="\n")
     writer.writerow(["video", "label", "split", "frames", "events"])
     for video in videos:
-        name = Path(os.path.relpath(video.path, start)).as_posix() if start else video.id
+        name = video.id
+        if start:
+            name = (relative_path(video.path, start) or video.path).as_posix()
         label = "+".join(video.labels or [NORMAL])
         writer.writerow(
             [name, label, video.split, video.frame_count, " ".join(map(event_text, video.events))]
