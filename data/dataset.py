@@ -28,9 +28,12 @@ _COMPANION_SUFFIXES = {"", ".db", ".h5", ".json", ".md", ".npy", ".npz", ".srt",
 DatasetLike = PathLike | Sequence[Video]
 
 
-def read_dataset(dataset: DatasetLike) -> list[Video]:
+def read_dataset(
+    dataset: DatasetLike, *, normal: str | Sequence[str] = (), fps: float | None = None
+) -> list[Video]:
     """The videos of a dataset, each class and group spelt one way. A list of `Video` is taken as it is."""
     videos = _read(Path(dataset)) if isinstance(dataset, str | os.PathLike) else list(dataset)
+    videos = _with_options(videos, normal, fps)
     if len({video.id for video in videos}) < len(videos):
         raise InputError("two videos share an id; give each its own")
     videos = [replace(video, group=str(video.group).casefold()) if video.group else video for video in videos]
@@ -48,11 +51,22 @@ def dataset_name(dataset: DatasetLike) -> str:
     return str(dataset) if isinstance(dataset, str | os.PathLike) else "the dataset"
 
 
-def read_datasets(datasets: Sequence[PathLike | Video]) -> list[Video]:
+def _with_options(videos: list[Video], normal: str | Sequence[str], fps: float | None) -> list[Video]:
+    keys = {class_key(name) for name in ([normal] if isinstance(normal, str) else normal)}
+    if unknown := keys - {class_key(name) for video in videos for name in video.labels or ()}:
+        raise InputError(f"--normal {some_of(sorted(unknown))}: no video has that label; check the name")
+    videos = [replace(v, labels=()) if keys & set(map(class_key, v.labels or ())) else v for v in videos]
+    return [replace(video, fps=video.fps or fps) for video in videos] if fps else videos
+
+
+def read_datasets(
+    datasets: Sequence[PathLike | Video], *, normal: str | Sequence[str] = (), fps: float | None = None
+) -> list[Video]:
     """The videos of several datasets. Where ids would clash, all become paths below the common folder."""
     videos = [v for each in datasets for v in read_dataset([each] if isinstance(each, Video) else each)]
     if not videos:
         raise InputError("no videos were given; name a video, a folder of videos or a CSV manifest")
+    videos = _with_options(videos, normal, fps)
     by_path = {os.path.normpath(video.path.absolute()): video for video in videos}
     if len({video.id for video in by_path.values()}) == len(by_path):
         return list(by_path.values())
