@@ -13,11 +13,12 @@ from videos import numbered_frame, run, write_video
 from lasvad.data import InputError
 from lasvad.extract import extract, load_recipe
 from lasvad.extract.encoder import Encoder
-from lasvad.models.encoders import clip
+from lasvad.models.checkpoints import WeightsError
+from lasvad.models.encoders.clip import Clip
 from lasvad.models.encoders.int8 import Int8Linear
-from lasvad.models.encoders.onednn import has_int8
+from lasvad.models.encoders.onednn import fast_obstacle
 
-needs_int8 = pytest.mark.skipif(not has_int8(torch.device("cpu"), torch.float32), reason="no int8 kernels")
+needs_int8 = pytest.mark.skipif(fast_obstacle(torch.device("cpu")) is not None, reason="no int8 kernels")
 CROPS = torch.from_numpy(np.stack([numbered_frame(37 * n, 32, 32) for n in range(12)])).movedim(3, 1)[:, None]
 
 
@@ -53,10 +54,21 @@ def test_other_networks_are_refused_before_their_weights_are_read(name, tmp_path
         Encoder(load_recipe(name, fast=True), tmp_path / "absent.pt", "cpu")
 
 
-def test_without_the_kernels_it_is_exact_and_says_so(tiny, monkeypatch, caplog):
-    monkeypatch.setattr(clip, "has_int8", lambda *_: False)
-    assert torch.equal(encoder(tiny, True).encode(CROPS), encoder(tiny, False).encode(CROPS))
-    assert caplog.text.count("computes the exact features") == 1
+@pytest.mark.parametrize(
+    ("device", "machine", "capability", "reason"),
+    [
+        ("cuda:0", "x86_64", "AVX2", "cuda:0 is not a CPU"),
+        ("cpu", "aarch64", "DEFAULT", "aarch64, not x86"),
+        ("cpu", "x86_64", "DEFAULT", "no AVX2"),
+    ],
+)
+def test_without_the_kernels_it_is_refused(device, machine, capability, reason, tiny, monkeypatch):
+    clip = Clip("tiny-clip", tiny["weights"])
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    monkeypatch.setattr("torch.backends.mkldnn.is_available", lambda: True)
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: capability)
+    with pytest.raises(WeightsError, match=f"{reason}.*leave out --fast"):
+        clip.fast_image_tower(torch.device(device), torch.float32)
 
 
 @needs_int8

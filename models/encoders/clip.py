@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from ..checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
 from .fast import fast_vit
-from .onednn import has_int8
+from .onednn import fast_obstacle
 from .trainable import SplitNetwork, ViTTail, trainable
 from .video import describe
 from .vit import InferenceViT
@@ -183,11 +183,10 @@ class Clip:
         return _OwnForward(copy.deepcopy(self._model.visual), self.image_size).to(device, dtype)
 
     def fast_image_tower(self, device: torch.device, dtype: torch.dtype) -> ImageTower:
-        """Of a plain ViT only."""
-        if has_int8(device, dtype):
-            return fast_vit(self._model.visual)
-        log.warning("--fast speeds up only x86 CPUs with AVX2; this %s computes the exact features", device)
-        return self.image_tower(device, dtype)
+        """The tower of a plain ViT in 8-bit integers. It never stands exact features in for them."""
+        if obstacle := fast_obstacle(device):
+            raise WeightsError(f"--fast needs an x86 CPU with AVX2, but {obstacle}; leave out --fast")
+        return fast_vit(self._model.visual)
 
     def split(self, blocks: int | None, device: torch.device, dtype: torch.dtype) -> SplitNetwork:
         """The image tower, whose last `blocks` transformer blocks then belong to the result."""

@@ -27,7 +27,7 @@ def _drawn_picture(size: int, blur: int) -> Tensor:
 
 @torch.inference_mode()
 def fast_vit(visual: Any) -> InferenceViT:
-    """For a CPU of which `has_int8` is true."""
+    """Quantise and calibrate open_clip's image tower, for a CPU that has no `fast_obstacle`."""
     thread_count = torch.get_num_threads()
     # A float sum's last bit varies with the number of threads, and would decide how some weights round.
     torch.set_num_threads(1)

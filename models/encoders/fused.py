@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.modules.utils import _triple
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from .inception import Mixed
 from .kernels import Conv, WinogradConv, max_pool
 from .layers import SamePad
-from .onednn import has_onednn
+from .onednn import OneDnnConv, choose_conv
 
 Step = Callable[[Tensor], Tensor]
 
@@ -33,7 +32,7 @@ class _Fuser:
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._dtype = device, dtype
-        self._onednn = has_onednn(device, dtype)
+        self._conv_class = choose_conv(device, dtype)
 
     def chain(self, modules: Iterable[nn.Module]) -> Step:
         pending = [layer for module in modules for layer in in_order(module)]
@@ -80,19 +79,20 @@ class _Fuser:
         return weight, bias
 
     def _conv(self, conv: Any, norm: Any = None, *, relu: bool = False) -> Conv:
-        return Conv(*self._folded(conv, norm), conv.stride, conv.padding, relu)
+        return self._conv_class(*self._folded(conv, norm), conv.stride, conv.padding, relu)
 
     def _conv_step(self, conv: Any, norm: Any, *, relu: bool) -> Step:
         is_cube = (conv.kernel_size, conv.stride, conv.padding) == ((3, 3, 3), (1, 1, 1), (1, 1, 1))
-        if self._onednn and relu and is_cube and conv.in_channels >= _WINOGRAD_MIN_CHANNELS:
-            return WinogradConv(*self._folded(conv, norm))
+        is_wide = conv.in_channels >= _WINOGRAD_MIN_CHANNELS
+        if self._conv_class is OneDnnConv and relu and is_cube and is_wide:
+            return WinogradConv(*self._folded(conv, norm), OneDnnConv)
         return self._conv(conv, norm, relu=relu)
 
     def _pool(self, pool: Any, same: SamePad | None) -> Step:
         if self._device.type != "cpu" or pool.ceil_mode:
             return pool if same is None else nn.Sequential(same, pool)
-        kernel, stride = _triple(pool.kernel_size), _triple(pool.stride)
-        fixed = [(amount, amount) for amount in _triple(pool.padding)]
+        kernel, stride = _per_axis(pool.kernel_size), _per_axis(pool.stride)
+        fixed = [(amount, amount) for amount in _per_axis(pool.padding)]
         # Every pool follows a ReLU, so leaving the zeros of `same` out of a window changes nothing.
         return lambda clips: max_pool(clips, kernel, stride, fixed if same is None else same.amounts(clips))
 
@@ -117,6 +117,10 @@ class _Fuser:
             return out(mixed.unflatten(1, clips.shape[2:]).movedim(-1, 1), onto=clips)
 
         return attend
+
+
+def _per_axis(setting: int | tuple[int, ...]) -> tuple[int, ...]:
+    return (setting,) * 3 if isinstance(setting, int) else setting
 
 
 def in_order(module: Any) -> list[nn.Module]:

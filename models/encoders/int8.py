@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .onednn import Int8Product
+
 _REMAINDER_STEPS = 32
 _TINY = 1e-12  # keeps a constant token or a dead channel from dividing by zero
 
@@ -35,9 +37,8 @@ class Int8Linear:
         spread, reach = (values.square().mean(dim=0).sqrt() + _TINY for values in (centred, self._weight))
         # A few channels are far larger than the rest. Scaled so, tokens and weights share that range evenly.
         self._gain = (reach / (spread + 0.1 * spread.median())).sqrt()
-        integers, self._scales = _quantised_weight(self._weight / self._gain)
-        self._weight = torch.ops.onednn.qlinear_prepack(integers, list(tokens.shape))
-        self._weight_zeros = torch.zeros(len(integers), dtype=torch.long)
+        self._product = Int8Product(*_quantised_weight(self._weight / self._gain), tokens.shape)
+        del self._weight  # four times the size of the integers
         # After a GELU, most of the range is above zero.
         low, high = centred.mul_(self._gain).amin(dim=1), centred.amax(dim=1)
         zero = (255 * low / (low - high - _TINY)).median().nan_to_num()
@@ -61,10 +62,7 @@ class Int8Linear:
         # with packed weights they can reach a kernel that is thousands of times slower.
         integers = torch.empty(len(tokens) + batch, width, dtype=torch.uint8)
         integers[:-batch], integers[-batch:] = tokens.short(), remainders
-        weight = self._weight, self._scales, self._weight_zeros
-        products = torch.ops.onednn.qlinear_pointwise(
-            integers, 1.0, zero, *weight, None, 1.0, 0, torch.float32, "none", [], ""
-        )
+        products = self._product(integers, zero)
         outputs = products[:-batch]
         outputs[::count] += products[-batch:] / _REMAINDER_STEPS
         outputs = outputs.mul_(steps).add_(self._bias).view(batch, count, -1)

@@ -1,4 +1,4 @@
-"""Convolution and max pooling for inference, on channels-last (batch, channels, frames, height, width)."""
+"""Layers for inference. Clips are channels-last (batch, channels, frames, height, width)."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from .layers import Padding
-from .onednn import has_onednn
 
 # Winograd's F(4, 3) at the points 0, 1, -1, 2, -2 and infinity: 4 outputs of 3 taps from 6 products, not 12.
 _FROM_FRAMES = (
@@ -31,8 +30,19 @@ _TO_FRAMES = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 
 _TILE = len(_TO_FRAMES)
 
 
+class Linear:
+    """A linear layer with the SiLU that may follow it."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight, self._bias = weight.contiguous(), bias
+
+    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
+        outputs = functional.linear(inputs, self._weight, self._bias)
+        return functional.silu(outputs, inplace=True) if silu else outputs
+
+
 class Conv:
-    """A convolution with the sum and the ReLU that follow it, in one pass where oneDNN is at hand."""
+    """A convolution with the sum and the ReLU that may follow it."""
 
     def __init__(
         self, weight: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Sequence[int], relu: bool
@@ -40,37 +50,25 @@ class Conv:
         self._weight = weight.contiguous(memory_format=torch.channels_last_3d)
         self._bias, self._relu = bias, relu
         self._stride, self._padding = [int(step) for step in stride], list(padding)
-        self._onednn = has_onednn(weight.device, weight.dtype)
-        self._packed: dict[torch.Size, Tensor] = {}
 
     def __call__(self, clips: Tensor, onto: Tensor | None = None) -> Tensor:
         """With `onto`, the result is added to that tensor, in place, before the ReLU."""
-        if not self._onednn:
-            outputs = functional.conv3d(clips, self._weight, self._bias, self._stride, self._padding)
-            outputs = outputs if onto is None else onto.add_(outputs)
-            return outputs.relu_() if self._relu else outputs
-        ops = torch.ops.mkldnn
-        geometry = self._padding, self._stride, [1, 1, 1], 1
-        # The best layout depends on the input's size. Threads that race here store equal tensors.
-        if (size := clips.shape[2:]) not in self._packed:
-            self._packed[size] = ops._reorder_convolution_weight(self._weight, *geometry, list(clips.shape))
-        operands = clips, self._packed[size], self._bias, *geometry
-        if onto is None:
-            return ops._convolution_pointwise(*operands, "relu" if self._relu else "none", [], "")
-        activation = "relu" if self._relu else None
-        return ops._convolution_pointwise_.binary(onto, *operands, "add", 1.0, activation, [], None)
+        outputs = functional.conv3d(clips, self._weight, self._bias, self._stride, self._padding)
+        outputs = outputs if onto is None else onto.add_(outputs)
+        return outputs.relu_() if self._relu else outputs
 
 
 class WinogradConv:
     """A padded 3x3x3 convolution and ReLU in half the multiplications. For float32: half is too coarse.
 
-    Only time is transformed: frames are contiguous, so that costs two thin matrix products, and oneDNN
+    Only time is transformed: frames are contiguous, so that costs two thin matrix products, and `conv`
     still does the rest, as six 3x3 convolutions for every four frames.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, conv: type[Conv] = Conv) -> None:
         weight = weight.contiguous(memory_format=torch.channels_last_3d)  # so that `_direct` shares it
-        self._direct = Conv(weight, bias, (1, 1, 1), (1, 1, 1), relu=True)
+        self._direct = conv(weight, bias, (1, 1, 1), (1, 1, 1), relu=True)
+        self._conv = conv
         self._weight, self._bias = weight, bias
         self._from_frames, self._to_frames = weight.new_tensor(_FROM_FRAMES), weight.new_tensor(_TO_FRAMES)
 
@@ -80,7 +78,9 @@ class WinogradConv:
         kernels = torch.einsum("pt,oithw->poihw", self._weight.new_tensor(_FROM_TAPS), self._weight)
         return [
             # The second product reaches all four outputs with weight one, so it carries the bias.
-            Conv(kernel.unsqueeze(2), self._bias if point == 1 else None, (1, 1, 1), (0, 1, 1), relu=False)
+            self._conv(
+                kernel.unsqueeze(2), self._bias if point == 1 else None, (1, 1, 1), (0, 1, 1), relu=False
+            )
             for point, kernel in enumerate(kernels)
         ]
 

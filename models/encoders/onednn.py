@@ -1,18 +1,140 @@
-"""When PyTorch's prepacked, fused oneDNN kernels can be used."""
+"""PyTorch's prepacked, fused oneDNN kernels for x86 CPUs. They are private, so each is tried before use."""
 
+import logging
 import platform
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import torch
+from torch import Tensor
+
+from .kernels import Conv, Linear
+from .probe import Trial, trial_failure
+
+log = logging.getLogger(__name__)
+
+_USUAL_ROWS = 1024  # a hint for the layout of a packed weight
 
 
-def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
-    return (
-        (device.type, dtype) == ("cpu", torch.float32)
-        and platform.machine().lower() in ("x86_64", "amd64")
-        and torch.backends.mkldnn.is_available()
-    )
+class OneDnnLinear(Linear):
+    """A linear layer and its SiLU in one pass. On AMD processors it has twice the default product's rate."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__(weight, bias)
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _USUAL_ROWS)
+
+    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
+        activation = "swish" if silu else "none"
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, activation, [], "")
 
 
-def has_int8(device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether the integer kernels are the vectorised ones, which need AVX2 or AVX-512."""
-    return has_onednn(device, dtype) and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+class OneDnnConv(Conv):
+    """A convolution, its sum and its ReLU in one pass."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Sequence[int], relu: bool
+    ) -> None:
+        super().__init__(weight, bias, stride, padding, relu)
+        self._packed: dict[torch.Size, Tensor] = {}
+
+    def __call__(self, clips: Tensor, onto: Tensor | None = None) -> Tensor:
+        ops = torch.ops.mkldnn
+        geometry = self._padding, self._stride, [1, 1, 1], 1
+        # The best layout depends on the input's size. Threads that race here store equal tensors.
+        if (size := clips.shape[2:]) not in self._packed:
+            self._packed[size] = ops._reorder_convolution_weight(self._weight, *geometry, list(clips.shape))
+        operands = clips, self._packed[size], self._bias, *geometry
+        if onto is None:
+            return ops._convolution_pointwise(*operands, "relu" if self._relu else "none", [], "")
+        activation = "relu" if self._relu else None
+        return ops._convolution_pointwise_.binary(onto, *operands, "add", 1.0, activation, [], None)
+
+
+class Int8Product:
+    """Multiplies uint8 rows by an int8 weight (outputs, inputs) that has the `scales` (outputs,)."""
+
+    def __init__(self, weight: Tensor, scales: Tensor, usual_shape: Sequence[int]) -> None:
+        packed = torch.ops.onednn.qlinear_prepack(weight, list(usual_shape))
+        self._weight = packed, scales, weight.new_zeros(len(weight), dtype=torch.long)
+
+    def __call__(self, rows: Tensor, zero: int) -> Tensor:
+        """(rows, inputs), in which the value `zero` stands for 0, to float32 (rows, outputs)."""
+        return torch.ops.onednn.qlinear_pointwise(
+            rows, 1.0, zero, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+
+
+def choose_linear(device: torch.device, dtype: torch.dtype) -> type[Linear]:
+    """oneDNN's linear layer where it works, and otherwise the plain one."""
+    return OneDnnLinear if _works(_linear_trial, "linear layers", device, dtype) else Linear
+
+
+def choose_conv(device: torch.device, dtype: torch.dtype) -> type[Conv]:
+    """oneDNN's convolution where it works, and otherwise the plain one."""
+    return OneDnnConv if _works(_conv_trial, "convolutions", device, dtype) else Conv
+
+
+def fast_obstacle(device: torch.device) -> str | None:
+    """Why 8-bit integer layers cannot run on `device`, as a clause of a message, or None if they can."""
+    if obstacle := _onednn_obstacle(device):
+        return obstacle
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return "PyTorch finds no AVX2 on this CPU"
+    if failure := trial_failure(_int8_trial):
+        return f"the 8-bit kernels of PyTorch {torch.__version__} do not work ({failure})"
+    return None
+
+
+def _onednn_obstacle(device: torch.device) -> str | None:
+    if device.type != "cpu":
+        return f"{device} is not a CPU"
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return f"this CPU is {platform.machine()}, not x86"
+    if not torch.backends.mkldnn.is_available():
+        return "this PyTorch was built without oneDNN"
+    return None
+
+
+def _works(trial: Trial, layers: str, device: torch.device, dtype: torch.dtype) -> bool:
+    if dtype != torch.float32 or _onednn_obstacle(device):
+        return False
+    if failure := trial_failure(trial):
+        log.warning("oneDNN's %s do not work (%s); using plain ones, which are slower", layers, failure)
+    return failure is None
+
+
+def _noise(*shape: int) -> Tensor:
+    """Values from -1 to 1 that leave the program's own random numbers alone."""
+    values = torch.empty(shape, dtype=torch.float32, device="cpu")
+    return values.uniform_(-1, 1, generator=torch.Generator().manual_seed(values.numel()))
+
+
+# The plain results are in float64, which neither autocast nor a lowered matmul precision touches.
+
+
+def _linear_trial() -> Iterator[tuple[Tensor, Tensor]]:
+    inputs, weight, bias = _noise(2, 5, 32), _noise(16, 32), _noise(16)
+    yield OneDnnLinear(weight, None)(inputs), Linear(weight.double(), None)(inputs.double())
+    fused, plain = OneDnnLinear(weight, bias), Linear(weight.double(), bias.double())
+    yield fused(inputs, silu=True), plain(inputs.double(), silu=True)
+
+
+def _conv_trial() -> Iterator[tuple[Tensor, Tensor]]:
+    clips = _noise(2, 8, 3, 6, 5).contiguous(memory_format=torch.channels_last_3d)
+    weight, bias = _noise(16, 8, 3, 3, 3), _noise(16)
+    for relu, is_residual in product((False, True), repeat=2):
+        settings = (1, 2, 1), (0, 1, 1), relu
+        fused, plain = OneDnnConv(weight, bias, *settings), Conv(weight.double(), bias.double(), *settings)
+        if is_residual:
+            onto = _noise(2, 16, 1, 3, 5).contiguous(memory_format=torch.channels_last_3d)
+            yield fused(clips, onto.clone()), plain(clips.double(), onto.double())
+        else:
+            yield fused(clips), plain(clips.double())
+
+
+def _int8_trial() -> Iterator[tuple[Tensor, Tensor]]:
+    rows = (127 * _noise(6, 32) + 128).to(torch.uint8)
+    weight = (63 * _noise(16, 32)).to(torch.int8)  # larger pairs would saturate without VNNI
+    scales, zero = _noise(16).abs(), 100
+    expected = (rows.double() - zero) @ weight.double().T * scales
+    yield Int8Product(weight, scales, rows.shape)(rows, zero), expected

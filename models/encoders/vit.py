@@ -1,37 +1,18 @@
 """open_clip's vision transformer, rearranged to compute the same function with less work."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .onednn import has_onednn
+from .kernels import Linear
+from .onednn import choose_linear
 
 _QUICK_GELU_SLOPE = 1.702
 MakeLinear = Callable[[Tensor, Tensor], Callable[..., Tensor]]
-"""From a weight and a bias, a layer that is called like `_Linear`. It may overwrite its input."""
-
-
-class _Linear:
-    """A linear layer that also applies what follows it, in one pass where there is a kernel for that."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype) -> None:
-        self._weight = weight.to(device, dtype).contiguous()
-        self._bias = None if bias is None else bias.to(device, dtype)
-        # PyTorch's default float32 product (MKL) runs at half of oneDNN's rate on AMD processors.
-        self._onednn = has_onednn(device, dtype)
-        if self._onednn:
-            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 1024)
-
-    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
-        if self._onednn:
-            activation = "swish" if silu else "none"
-            return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, activation, [], "")
-        outputs = functional.linear(inputs, self._weight, self._bias)
-        return functional.silu(outputs, inplace=True) if silu else outputs
+"""From a weight and a bias, a layer that is called like `Linear`. It may overwrite its input."""
 
 
 def _after_norm(norm: Any, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
@@ -94,20 +75,25 @@ class InferenceViT:
         def placed(tensor: Tensor) -> Tensor:
             return tensor.to(device, dtype)
 
+        linear_class = choose_linear(device, dtype)
+
+        def exact(weight: Tensor, bias: Tensor | None) -> Linear:
+            return linear_class(placed(weight), None if bias is None else placed(bias))
+
         self.image_size: int = visual.image_size[0]
         self._patch_size = visual.conv1.kernel_size[0]
-        self._patches = _Linear(visual.conv1.weight.flatten(1), None, device, dtype)
+        self._patches = exact(visual.conv1.weight.flatten(1), None)
         self._class_token = placed(visual.class_embedding)
         self._positions = placed(visual.positional_embedding)
         self._first_norm = placed(visual.ln_pre.weight), placed(visual.ln_pre.bias), visual.ln_pre.eps
-        exact, blocks = partial(_Linear, device=device, dtype=dtype), visual.transformer.resblocks
+        blocks = visual.transformer.resblocks
         linear = linear or exact
         self._blocks = [
             _Block(block, linear, exact if block is blocks[-1] else linear) for block in blocks[:block_count]
         ]
         self._last_eps = visual.ln_post.eps
         projection = _after_norm(visual.ln_post, visual.proj.T, torch.zeros(visual.proj.shape[1]))
-        self._projection = _Linear(*projection, device, dtype)
+        self._projection = exact(*projection)
 
     def __call__(self, images: Tensor) -> Tensor:
         tokens = self.tokens(images, len(self._blocks) - 1)

@@ -1,0 +1,25 @@
+"""Trying a faster way to compute something on a small input, before any real input depends on it."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor
+
+_TOLERANCE = 1e-4  # relative, and far above float32's rounding
+
+Trial = Callable[[], Iterable[tuple[Tensor, Tensor]]]
+"""Gives pairs of a result by the faster way and the same result by the plain way."""
+
+
+def trial_failure(trial: Trial) -> str | None:
+    """What goes wrong in `trial`, as a clause of a message, or None if the results of every pair agree."""
+    try:
+        with torch.no_grad():
+            for found, expected in trial():
+                is_near = (found - expected).norm() <= _TOLERANCE * expected.norm()
+                if found.shape != expected.shape or not is_near:
+                    return "a trial gave wrong values"
+    except Exception as error:  # what a library keeps private may change in any way
+        reason = str(error).partition("\n")[0]
+        return f"a trial raised {type(error).__name__}: {reason}"
+    return None
