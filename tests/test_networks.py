@@ -16,6 +16,7 @@ from torch.nn import functional
 from lasvad.models.checkpoints import WeightsError
 from lasvad.models.encoders.kernels import WinogradConv, max_pool
 from lasvad.models.encoders.layers import pad, same_padding
+from lasvad.models.encoders.pytorchvideo_import import import_pytorchvideo
 from lasvad.models.encoders.video import (
     VIDEO_NETWORKS,
     VideoNetwork,
@@ -148,11 +149,8 @@ def test_the_smallest_clip_is_as_stated_and_trains(case):
             network(smaller)
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 def test_i3d_r50_gives_what_pytorchvideo_classifies(tmp_path):
-    from pytorchvideo.models.hub import i3d_r50
-
-    original = i3d_r50(head_pool_kernel_size=(4, 2, 2)).eval()
+    original = import_pytorchvideo("models.hub").i3d_r50(head_pool_kernel_size=(4, 2, 2)).eval()
     original.load_state_dict(random_tensors("i3d-r50"), strict=False)
     torch.save({"epoch": 195, "cfg": "text", "model_state": original.state_dict()}, tmp_path / "r50.pyth")
     clip = noise(1, 3, 8, 64, 64)
@@ -236,11 +234,21 @@ def test_random_checkpoints_depend_on_the_seed_alone(tmp_path):
     assert first == same != other
 
 
-def test_pytorchvideo_is_imported_late_and_quietly():
-    script = (
-        "import sys; from lasvad.models.encoders import resnet, video; "
-        "assert 'pytorchvideo' not in sys.modules; resnet.caffe2_i3d(non_local=True)"
-    )
+@pytest.mark.parametrize("removed", [[], ["script", "script_method"]], ids=["as installed", "no scripting"])
+def test_pytorchvideo_is_imported_late_and_quietly_and_leaves_torch_as_it_was(removed):
+    script = f"""
+import sys, torch
+for name in {removed}:
+    vars(torch.jit).pop(name, None)
+from lasvad.models.encoders import resnet, video
+from lasvad.models.encoders.pytorchvideo_import import import_pytorchvideo
+assert "pytorchvideo" not in sys.modules
+before = dict(vars(torch.jit))
+resnet.caffe2_i3d(non_local=True)
+with torch.device("meta"):
+    import_pytorchvideo("models.hub").x3d_xs()
+assert all(vars(torch.jit).get(name) is before.get(name) for name in ("script", "script_method"))
+"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
 

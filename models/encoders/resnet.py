@@ -1,13 +1,13 @@
 """The ResNet-50 I3D networks, built with pytorchvideo. Each maps clips to pooled features (batch, 2048)."""
 
 import re
-import warnings
 from collections import OrderedDict
 from typing import Any
 
 from torch import nn
 
 from .layers import GlobalMean
+from .pytorchvideo_import import import_pytorchvideo
 
 _NON_LOCAL_AFTER = {3: (1, 3), 4: (1, 3, 5)}  # blocks of res3 and res4, which are also `blocks` 3 and 4
 _CAFFE2_RENAMES = (
@@ -29,12 +29,7 @@ _CAFFE2_RENAMES = (
 
 
 def _headless_i3d(**options: Any) -> Any:
-    with warnings.catch_warnings():  # importing it scripts some functions, which PyTorch has deprecated
-        warnings.simplefilter("ignore", FutureWarning)
-        warnings.simplefilter("ignore", DeprecationWarning)
-        from pytorchvideo.models.hub import i3d_r50
-
-    return i3d_r50(head=None, **options).blocks
+    return import_pytorchvideo("models.hub").i3d_r50(head=None, **options).blocks
 
 
 def _pooled(blocks: Any) -> nn.Sequential:
@@ -50,8 +45,7 @@ def caffe2_i3d(*, non_local: bool) -> nn.Sequential:
     blocks = _headless_i3d(stem_conv_stride=(2, 2, 2))
     blocks[0].pool = nn.MaxPool3d((2, 3, 3), stride=2)  # pytorchvideo always pads this pool
     if non_local:
-        from pytorchvideo.layers.nonlocal_net import create_nonlocal
-
+        create_nonlocal = import_pytorchvideo("layers.nonlocal_net").create_nonlocal
         for stage, positions in _NON_LOCAL_AFTER.items():
             members = blocks[stage].res_blocks
             width = members[0].branch1_conv.out_channels
