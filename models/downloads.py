@@ -2,10 +2,13 @@
 
 import hashlib
 import http.client
+import logging
 import os
 import secrets
 import shutil
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +16,8 @@ import platformdirs
 from tqdm import tqdm
 
 from .checkpoints import WeightsError, file_sha256, read_checkpoint
+
+log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 30.0
 
@@ -22,8 +27,18 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("lasvad", appauthor=False)
 
 
+class _HttpsOnly(urllib.request.BaseHandler):
+    """Refuses a request by any other protocol. Redirects are requests too."""
+
+    def default_open(self, request: urllib.request.Request) -> None:
+        if request.type != "https":
+            raise OSError(f"{request.full_url} is not an HTTPS address")
+
+
 @dataclass(frozen=True)
 class PublishedFile:
+    """A file at an HTTPS address. Without a known checksum, that of its first use is recorded and kept to."""
+
     url: str
     sha256: str | None = None
     git_blob: str | None = None  # the id of a file kept in a repository
@@ -33,6 +48,11 @@ class PublishedFile:
         """Where it is cached, and where a copy fetched by other means can be put."""
         return cache_folder() / "weights" / self.url.rpartition("/")[2]
 
+    @property
+    def pin_path(self) -> Path:
+        """Where the SHA-256 of its first use is recorded. It outlasts the file."""
+        return self.path.with_name(f"{self.path.name}.sha256")
+
     def cached(self) -> Path | None:
         return self.path if self.path.exists() else None
 
@@ -41,9 +61,9 @@ class PublishedFile:
         path = self.path
         try:
             if not path.exists():
-                self._download(path, timeout)
-            elif not self._checksum_agrees(path):
-                raise WeightsError(f"{path}: wrong checksum; delete it, and it will be downloaded again")
+                self._download(timeout)
+            elif fault := self._fault(path):
+                raise WeightsError(f"{path}: {fault}; delete it, and it will be downloaded again")
         except (OSError, http.client.HTTPException) as error:
             reason = " ".join(str(error).split()) or type(error).__name__
             raise WeightsError(
@@ -52,38 +72,61 @@ class PublishedFile:
             ) from error
         return path
 
-    def _download(self, path: Path, timeout: float) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-        try:
-            with urllib.request.urlopen(self.url, timeout=timeout) as response, partial.open("wb") as file:
+    def _download(self, timeout: float) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        opener = urllib.request.build_opener(_HttpsOnly)
+        with _written_whole(self.path) as partial:
+            with opener.open(self.url, timeout=timeout) as response, partial.open("wb") as file:
                 size = response.length  # None if the server does not say
-                with tqdm.wrapattr(file, "write", total=size, desc=path.name) as counted:
+                with tqdm.wrapattr(file, "write", total=size, desc=self.path.name) as counted:
                     shutil.copyfileobj(response, counted)
                 if size is not None and file.tell() < size:
                     raise OSError(f"it ended after {file.tell():,} of {size:,} bytes")
-                file.flush()
-                os.fsync(file.fileno())
-            self._check_download(partial)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+            if fault := self._fault(partial):
+                raise OSError(f"what arrived {fault}")
 
-    def _check_download(self, path: Path) -> None:
-        if not self._checksum_agrees(path):
-            raise OSError("what arrived has the wrong checksum")
-        if self.sha256 is None and self.git_blob is None:
-            try:  # without a checksum, only reading it shows an error page or an unannounced early end
-                is_whole = bool(read_checkpoint(path))
-            except WeightsError:
-                is_whole = False
-            if not is_whole:
-                raise OSError("what arrived is not a whole checkpoint")
-
-    def _checksum_agrees(self, path: Path) -> bool:
+    def _fault(self, copy: Path) -> str | None:
+        """Why `copy` is not this file, as a clause of a message, or None if it is."""
         if self.sha256 is not None:
-            return file_sha256(path) == self.sha256
-        return self.git_blob is None or _git_blob(path) == self.git_blob
+            return None if file_sha256(copy) == self.sha256 else "has the wrong checksum"
+        if self.git_blob is not None:
+            return None if _git_blob(copy) == self.git_blob else "has the wrong checksum"
+        if not self.pin_path.exists():
+            if not _is_checkpoint(copy):
+                return "is not a whole checkpoint"
+            self._pin(copy)
+        elif file_sha256(copy).encode() != self.pin_path.read_bytes().strip():
+            return f"is not the file that was first used (to accept a changed file, delete {self.pin_path})"
+        return None
+
+    def _pin(self, copy: Path) -> None:
+        try:
+            with _written_whole(self.pin_path) as partial:
+                partial.write_text(f"{file_sha256(copy)}\n")
+        except OSError as error:  # a cache that was filled by hand may be read-only, as in a container
+            log.warning("cannot record the checksum of the weights in %s (%s)", self.pin_path, error.strerror)
+
+
+@contextmanager
+def _written_whole(path: Path) -> Iterator[Path]:
+    """Give a file to write, which becomes `path` only if the block succeeds."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _is_checkpoint(path: Path) -> bool:
+    """Without a checksum, only reading a file shows an error page or an unannounced early end."""
+    try:
+        return bool(read_checkpoint(path))
+    except WeightsError:
+        return False
 
 
 def _git_blob(path: Path) -> str:
@@ -96,7 +139,7 @@ _META = "https://dl.fbaipublicfiles.com"
 
 # docs/recipes.md gives their licences.
 PUBLISHED = {
-    "c3d-davidea": PublishedFile("http://imagelab.ing.unimore.it/files/c3d_pytorch/c3d.pickle"),
+    "c3d-davidea": PublishedFile("https://imagelab.ing.unimore.it/files/c3d_pytorch/c3d.pickle"),
     "c3d-openmmlab": PublishedFile(
         "https://download.openmmlab.com/mmaction/recognition/c3d/c3d_sports1m_pretrain_20201016-dcc47ddc.pth",
         sha256="dcc47ddcdc7dd62eabc24bc70491b47c82b3b1045b864c52f6bdb669243dfcff",
@@ -107,7 +150,8 @@ PUBLISHED = {
         git_blob="73a4fd1d87eb3dbd97f33a9779fa1caa3d28111a",
     ),
     "i3d-inception-hassony2": PublishedFile(
-        "https://github.com/hassony2/kinetics_i3d_pytorch/raw/HEAD/model/model_rgb.pth",
+        "https://github.com/hassony2/kinetics_i3d_pytorch/raw/d23c780cc9dd8394d173fa63aedad86a3d2da955"
+        "/model/model_rgb.pth",
         git_blob="2a7c22e23e6c74f50a0166ce61110bccd2ab48bb",
     ),
     "i3d-resnet-baseline": PublishedFile(f"{_META}/video-nonlocal/i3d_baseline_32x2_IN_pretrain_400k.pkl"),
