@@ -4,7 +4,7 @@ import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
+from .clip_shortcuts import encode_unpadded_text, shortcut_failure
 from .fast import fast_vit
 from .onednn import fast_obstacle
 from .trainable import SplitNetwork, ViTTail, trainable
@@ -154,6 +155,8 @@ class Clip:
             raise WeightsError(
                 f"{weights}: does not fit {name} ({describe(tensors)}); give weights of {name}"
             )
+        if self._plain_vision or self._plain_text:
+            self._try_shortcuts(config.get("quick_gelu", False))
         if self._plain_vision and self._plain_text:
             with torch.device("meta"):  # skips a random initialisation that the file would replace
                 self._model = open_clip.CLIP(**config)
@@ -161,6 +164,18 @@ class Clip:
             self._model = _create(name)
         self._model.eval().requires_grad_(False)
         load_strictly(self._model, self._as_expected(tensors), weights, name)
+
+    def _try_shortcuts(self, quick_gelu: bool) -> None:
+        if failure := shortcut_failure(quick_gelu):
+            log.warning("this open_clip's models are unfamiliar (%s); using its own, slower code", failure)
+            self._plain_vision = self._plain_text = False
+
+    def _require_plain_vision(self, option: str) -> None:
+        if not self._plain_vision:
+            raise WeightsError(
+                f"{option} needs a plain ViT, which this open_clip's {self._name} is not; "
+                "leave that out, or install open_clip_torch 4.3"
+            )
 
     def _as_expected(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Evens out the harmless ways in which published files differ from the model's own state dict."""
@@ -186,12 +201,14 @@ class Clip:
         """The tower of a plain ViT in 8-bit integers. It never stands exact features in for them."""
         if obstacle := fast_obstacle(device):
             raise WeightsError(f"--fast needs an x86 CPU with AVX2, but {obstacle}; leave out --fast")
+        self._require_plain_vision("--fast")
         return fast_vit(self._model.visual)
 
     def split(self, blocks: int | None, device: torch.device, dtype: torch.dtype) -> SplitNetwork:
         """The image tower, whose last `blocks` transformer blocks then belong to the result."""
         visual, checkpoint = self._model.visual, self._model.state_dict
-        assert self._plain_vision or not blocks
+        if blocks:
+            self._require_plain_vision("finetuning only the last blocks")
         if not blocks or blocks > len(visual.transformer.resblocks):
             return SplitNetwork(None, trainable(_OwnForward(visual, self.image_size), device), checkpoint)
         front = InferenceViT(visual, device, dtype, len(visual.transformer.resblocks) - blocks)
@@ -210,15 +227,6 @@ class Clip:
     @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Unit vectors (texts, dim), computed on the CPU. Words past the model's context are cut."""
-        encode = self._encode_plain_text if self._plain_text else self._model.encode_text
+        encode = partial(encode_unpadded_text, self._model) if self._plain_text else self._model.encode_text
         embeddings = [encode(tokens) for tokens in self._tokenizer(list(texts)).split(_TEXT_BATCH)]
         return functional.normalize(torch.cat(embeddings), dim=1)
-
-    def _encode_plain_text(self, tokens: Tensor) -> Tensor:
-        model = self._model
-        ends = tokens.argmax(dim=1)  # the end token has the highest id
-        # Attention is causal, so the padding after the longest text, most of the 77, changes nothing.
-        length = int(ends.max()) + 1
-        hidden = model.token_embedding(tokens[:, :length]) + model.positional_embedding[:length]
-        hidden = model.transformer(hidden, attn_mask=torch.full((length, length), -torch.inf).triu(1))
-        return model.ln_final(hidden[torch.arange(len(ends)), ends]) @ model.text_projection
