@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NEWEST := .venv-newest
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-newest lint
 
 setup: .venv/installed
 
@@ -15,6 +16,14 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest
+
+# A new environment each time. uv ignores pip's settings, so no local constraint holds a release back.
+test-newest:
+	rm -rf $(NEWEST)
+	$(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet uv
+	$(NEWEST)/bin/uv pip install --quiet --python $(NEWEST) --no-config --upgrade --resolution highest --editable ".[dev]"
+	$(NEWEST)/bin/pytest
 
 # The four folders install under the name `lasvad`; the link shows them to mypy under that name.
 lint: setup

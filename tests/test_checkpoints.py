@@ -56,6 +56,19 @@ def write_torch_tar(path, state=b"\x80\x02ccollections\nOrderedDict\n)RU\x06weig
 
 
 def write_torchscript(path):
+    """The parts of a scripted layer's archive that are read. New releases of PyTorch cannot write one."""
+    storage = b"(U\x07storagectorch\nFloatStorage\nU\x010U\x03cpuK\x18tQ"
+    tensor = b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"K\x00K\x04K\x06\x86K\x06K\x01\x86\x89}tR"
+    layer = b"\x80\x02c__torch__.torch.nn.modules.linear\nLinear\n)\x81}(U\x06weight" + tensor + b"ub."
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model/data.pkl", layer)
+        archive.writestr("model/data/0", WEIGHT.numpy().tobytes())
+        archive.writestr("model/constants.pkl", pickle.dumps((), 2))
+
+
+def write_with_torch_jit(path):
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch cannot write TorchScript")
     layer = torch.nn.Linear(6, 4, bias=False)
     layer.weight.data = WEIGHT.clone()
     torch.jit.script(layer).save(str(path))
@@ -76,6 +89,7 @@ WRITERS = {
     "python2-torch": write_python2_torch,
     "tar": write_torch_tar,
     "torchscript": write_torchscript,
+    "torch.jit": write_with_torch_jit,
     "python2-caffe2": write_python2_caffe2,
     "protocol-0": write_blobs(WEIGHT.numpy(), 0),
     "big-endian": write_blobs(WEIGHT.numpy().astype(">f4"), 2),

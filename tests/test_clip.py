@@ -71,6 +71,7 @@ def test_towers_agree_with_open_clip(kind, tmp_path, caplog):
     assert isinstance(assert_agrees(clip, name, model), InferenceViT) == CONFIGS[kind][1]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace_module"), reason="this PyTorch cannot write TorchScript")
 @pytest.mark.filterwarnings("ignore")
 def test_a_torchscript_archive_like_openais_loads(tmp_path):
     name, model = create("quick-gelu", tmp_path)
