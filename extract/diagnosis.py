@@ -79,10 +79,9 @@ def _why_no_gpu() -> str | None:
         with warnings.catch_warnings(action="ignore"):
             torch.cuda.init()
     except RuntimeError as error:
+        reason = str(error).partition(". ")[0]
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return str(error).partition(". ")[0] + f"; CUDA_VISIBLE_DEVICES is '{visible}'" * (
-            visible is not None
-        )
+        return reason if visible is None else f"{reason}; CUDA_VISIBLE_DEVICES is '{visible}'"
     return None
 
 
