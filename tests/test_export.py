@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stores import make_manifest, make_store, noise
+from stores import make_manifest, make_store, noise, video_features, write_store
 
-from lasvad.data import InputError, export, import_features
+from lasvad.data import InputError, Video, export, import_features
+from lasvad.data.fingerprint import Fingerprint
 
 
 @pytest.mark.parametrize(
@@ -79,6 +82,106 @@ def test_other_files_are_replaced_only_when_asked(tmp_path):
     assert path.read_text() == "mine"
     export(store, tmp_path / "out", overwrite=True)
     assert np.load(path).shape == (2, 1, 4)
+
+
+def files_in(folder):
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("[!.]*") if path.is_file())
+
+
+def test_vadclip_keeps_xd_violence_in_one_folder(tmp_path):
+    features = {
+        "1-1004/v=a__#1_label_B2-G-0.mp4": noise(2, 1, 4),
+        "test/b.2001__#1_label_A.mp4": noise(3, 1, 4),
+    }
+    export(make_store(tmp_path / "store", features), tmp_path / "out", layout="vadclip")
+    assert files_in(tmp_path / "out") == ["b.2001__#1_label_A__0.npy", "v=a__#1_label_B2-G-0__0.npy"]
+
+
+@pytest.fixture
+def extracted(tmp_path):
+    """Stores the folder of videos as it now is. A video's text is its number of rows."""
+
+    def extracted(new_videos=(), store="store"):
+        for name, rows in dict(new_videos).items():
+            (tmp_path / "videos" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "videos" / name).write_text(str(rows))
+        stored = []
+        for name in files_in(tmp_path / "videos"):
+            path = tmp_path / "videos" / name
+            video = video_features(name, noise(int(path.read_text()), 1, 4))
+            stored.append(replace(video, fingerprint=Fingerprint.of(path)))
+        return write_store(tmp_path / store, stored).path
+
+    return extracted
+
+
+@pytest.mark.parametrize(("new_name", "store"), [("a", "store"), ("renamed", "store"), ("a", "fresh")])
+def test_a_relabelled_video_is_under_its_new_label_only(extracted, tmp_path, new_name, store):
+    videos, out = tmp_path / "videos", tmp_path / "out"
+    export(extracted({"fire/a.mp4": 2, "normal/b.mp4": 3}), out)
+    (videos / "fire/a.mp4").rename(videos / f"normal/{new_name}.mp4")
+    export(extracted(store=store), out, dataset=videos)
+    assert files_in(out) == sorted([f"normal/{new_name}.mp4.npy", "normal/b.mp4.npy"])
+    assert not (out / "fire").exists()
+
+
+@pytest.mark.parametrize(
+    "names", [("fire/a", "normal/a"), ("abnormal/a", "normal/b"), ("a_label_A", "a_label_B1-0-0")]
+)
+def test_one_video_under_two_labels_needs_a_dataset(extracted, tmp_path, names):
+    with pytest.raises(InputError, match="--dataset"):
+        export(extracted({f"{name}.mp4": 2 for name in names}), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_copies_under_one_label_are_both_written(extracted, tmp_path):
+    store = extracted({"Training_Normal_Videos/a.mp4": 2, "Testing_Normal_Videos/b.mp4": 2})
+    assert len(export(store, tmp_path / "out")) == 2
+
+
+def test_deleted_changed_and_new_videos_are_left_out(extracted, tmp_path):
+    videos, out = tmp_path / "videos", tmp_path / "out"
+    store = extracted({"kept.mp4": 2, "deleted.mp4": 3, "changed.mp4": 4})
+    export(store, out)
+    (videos / "deleted.mp4").unlink()
+    (videos / "changed.mp4").write_text("40")
+    (videos / "new.mp4").write_text("5")
+    result = export(store, out, dataset=videos)
+    assert files_in(out) == ["kept.mp4.npy"]
+    assert sorted(result.failed) == ["changed.mp4", "new.mp4"]
+    with pytest.raises(InputError, match="none of its videos"):
+        export(store, out, dataset=videos / "new.mp4")
+    assert files_in(out) == ["kept.mp4.npy"]
+
+
+def test_only_our_own_untouched_files_are_removed(tmp_path):
+    store = make_store(tmp_path / "store", {name: noise(2, 1, 4, seed=ord(name)) for name in "abcd"})
+    out = tmp_path / "out"
+    out.mkdir()
+    np.save(out / "a.npy", noise(2, 1, 4, seed=ord("a")))  # the user's, although we would write the same
+    export(make_store(tmp_path / "other", {"e": noise(2, 1, 4)}), out)
+    export(store, out)
+    (out / "b.npy").write_text("edited")
+    export(store, out, dataset=[Video("d", tmp_path / "d")])
+    assert files_in(out) == ["a.npy", "b.npy", "d.npy", "e.npy"]
+
+
+def test_a_record_cannot_lead_outside_its_folder(tmp_path):
+    store = make_store(tmp_path / "store", {"x/a": noise(2, 1, 4), "b": noise(3, 1, 4)})
+    export(store, tmp_path / "out")
+    (tmp_path / "out/x").rename(tmp_path / "kept")
+    (tmp_path / "out/x").symlink_to(tmp_path / "kept")
+    export(store, tmp_path / "out", dataset=[Video("b", tmp_path / "b")])
+    assert (tmp_path / "kept/a.npy").exists()
+
+
+def test_the_last_copy_of_a_damaged_shards_videos_stays(tmp_path):
+    (shard,) = make_store(tmp_path / "store", {"a": noise(2, 1, 4)}).glob("*.h5")
+    store = make_store(tmp_path / "store", {"b": noise(3, 1, 4)})
+    export(store, tmp_path / "out")
+    shard.write_bytes(shard.read_bytes()[:500])
+    export(store, tmp_path / "out")
+    assert files_in(tmp_path / "out") == ["a.npy", "b.npy"]
 
 
 @pytest.mark.shared

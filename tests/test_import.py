@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from stores import make_frame_folder, make_manifest, make_store, noise
 
 from lasvad import pipeline
-from lasvad.data import InputError, Store, import_features
+from lasvad.data import InputError, Store, Video, import_features
 from lasvad.data.layouts.sampling import Sampling
 
 LENGTHS = {"x/a.mp4": 70, "x/b.mp4": 200, "y/c.mp4": 330}
@@ -151,6 +151,64 @@ def test_running_again_does_what_changed(run, tmp_path):
     for path in (tmp_path / "features/y").iterdir():
         path.unlink()
     assert run({}, fps=24).reused == list(LENGTHS)
+
+
+def corrupt(store, values):
+    """Flips a bit of the video that holds `values`."""
+    (shard,) = store.path.glob("*.h5")
+    content = bytearray(shard.read_bytes())
+    content[content.index(values.tobytes())] ^= 1
+    shard.write_bytes(content)
+
+
+def test_importing_again_repairs_a_wrong_checksum(run):
+    corrupt(run(plain()).store, noise(12, 8))
+    result = run({})
+    assert (result.imported, result.reused) == (["x/b.mp4"], ["x/a.mp4", "y/c.mp4"])
+    assert np.array_equal(Store(result.store.path)["x/b.mp4"].features[:, 0], noise(12, 8))
+
+
+def test_a_corrupt_video_without_files_fails(run, tmp_path):
+    corrupt(run(plain()).store, noise(12, 8))
+    (tmp_path / "features/b.npy").unlink()
+    result = run({})
+    assert "is damaged" in result.failed["x/b.mp4"]
+    assert result.reused == ["x/a.mp4", "y/c.mp4"]
+
+
+def test_a_repair_keeps_the_rate_of_a_video_that_has_gone(run, tmp_path):
+    (tmp_path / "a.mp4").touch()
+    times = {"frame_times": lambda paths: dict.fromkeys(paths, np.arange(71) / 10)}
+    corrupt(run({"a.npy": noise(4, 8)}, {"a.mp4": None}, **times).store, noise(4, 8))
+    (tmp_path / "a.mp4").unlink()
+    assert run({}, {"a.mp4": None}).store["a.mp4"].timeline.seconds[-1, 1] == pytest.approx(7)
+
+
+def test_importing_again_replaces_a_shard_that_does_not_open(run):
+    (shard,) = run(plain()).store.path.glob("*.h5")
+    shard.write_bytes(shard.read_bytes()[:500])
+    result = run({})
+    assert result.imported == list(LENGTHS)
+    assert not Store(result.store.path).damaged_shards
+    assert shard.with_suffix(".h5.damaged").exists()
+
+
+def test_a_videos_own_rate_comes_before_the_option(tmp_path):
+    make_frame_folder(tmp_path / "c", 64)
+    for name in "abc":
+        np.save(tmp_path / f"{name}.npy", noise(4, 8))
+
+    def durations(fps):
+        videos = [
+            Video("a", tmp_path / "a", frame_count=64, fps=fps),
+            Video("b", tmp_path / "b", frame_count=64),
+            Video("c", tmp_path / "c", fps=fps),
+        ]
+        store = pipeline.import_features(videos, tmp_path / "store", features=tmp_path, fps=32).store
+        return [video.timeline.seconds[-1, 1] for video in store.values()]
+
+    assert durations(8) == [8, 2, 8]
+    assert durations(16) == [4, 2, 4]
 
 
 def test_missing_and_ambiguous_videos_are_listed(run):

@@ -10,7 +10,7 @@ from statistics import mode
 from ..errors import InputError, some_of
 from ..foreign import files_below
 from ..matching import match_names
-from .formats import LAYOUTS, STRIDE_FRAMES, Layout
+from .formats import LAYOUTS, STREAMS, STRIDE_FRAMES, Layout, stream_layout
 from .sampling import Sampling, mostly_fits
 
 log = logging.getLogger(__name__)
@@ -31,21 +31,31 @@ class Found:
         return {path for own in self.files.values() for path in own.values()}
 
 
-def find_files(folder: Path, video_ids: Sequence[str], layout: Layout | None) -> Found:
+def find_files(folder: Path, video_ids: Sequence[str], layout: Layout | None, stream: str | None) -> Found:
     """Without a `layout`, the one that serves most videos. Files that belong to no video are ignored.
 
     The names of `xd` and `vadclip` files are alike, so both are found as `xd`.
+    Without a `stream`, video_features' files are those of `rgb`, or else of the only stream that is there.
     """
     paths = {path.relative_to(folder).as_posix(): path for path in files_below(folder)}
     layouts = [layout] if layout else [each for each in LAYOUTS.values() if each.name != "vadclip"]
+    if stream:
+        layouts = [stream_layout(stream)]
     options = [_matched(paths, video_ids, each) for each in layouts]
+    if not stream and any(option.layout.stream and not option.files for option in options):
+        options += [_matched(paths, video_ids, stream_layout(other)) for other in STREAMS[1:]]
     most = max(len(option.files) for option in options)
     if not most:
         example, reason = next(iter(options[0].unmatched.items()))
         held = f"it holds {some_of(paths)}" if paths else "it is empty"
         form = f" in the {layout.name} layout" if layout else ""
+        if stream:
+            form = f" of the {stream} stream"
         raise InputError(f"{folder}: no features{form} for any video ({held}): {example} {reason}")
     best = [option for option in options if len(option.files) == most]
+    streams = [option.layout.stream for option in options if option.layout.stream and option.files]
+    if best[0].layout.stream and len(streams) > 1:
+        raise InputError(f"{folder}: holds the streams {' and '.join(streams)}; choose one with --stream")
     # A centre crop's file without a number also passes for a plain file.
     best = [option for option in best if not any(option.paths < other.paths for other in best)]
     if len(best) > 1:

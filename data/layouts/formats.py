@@ -19,6 +19,9 @@ STRIDE_FRAMES = 16
 SEGMENTS = 32
 """The customary number of rows in pooled features."""
 CLIP_DIM = 512
+VIDEO_FEATURES = "video-features"
+STREAMS = ("rgb", "flow", "clip", "resnet", "timm", "r21d", "s3d")
+"""What ends the names of v-iashin/video_features' files. The first two are I3D's."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Layout:
     """As published; other sizes can be written and read."""
     crop_counts: tuple[int, ...] = ()
     """Those that the layout's own loader expects, if it minds."""
+    stream: str | None = None
+    """Which of a video's several kinds of features the files hold."""
 
     @property
     def file_per_crop(self) -> bool:
@@ -53,15 +58,33 @@ class Layout:
         return match["name"], None if crop is None else int(crop)
 
 
+def is_xd_violence(video_id: str) -> bool:
+    """Return whether a name ends in class codes as XD-Violence's do: `_label_A`, `_label_B2-G-0`."""
+    return bool(re.search(r"_label_(A|[BG]\d?(-\w+)*)$", stem(video_id)))
+
+
+def _vadclip_name(video_id: str) -> str:
+    """VadCLIP keeps UCF-Crime in a folder for each class, and XD-Violence in one flat folder."""
+    return stem(video_id) if is_xd_violence(video_id) else folder_and_stem(video_id)
+
+
+def stream_layout(stream: str) -> Layout:
+    """Return the layout of one of video_features' streams."""
+    if stream not in STREAMS:
+        raise InputError(f"unknown stream '{stream}'; use {', '.join(STREAMS)}")
+    return Layout(VIDEO_FEATURES, stem, f"_{stream}.npy", rf"(?P<name>.+)_{stream}\.npy", stream=stream)
+
+
 _PER_CROP = r"(?P<name>.+?)(?:__(?P<crop>\d{1,2}))?\.npy"
 LAYOUTS = {
     layout.name: layout
     for layout in [
         Layout("npy", str, ".npy", r"(?P<name>.+)\.npy"),
-        Layout("vadclip", folder_and_stem, "__{crop}.npy", _PER_CROP, "float16", CLIP_DIM),
+        Layout("vadclip", _vadclip_name, "__{crop}.npy", _PER_CROP, "float16", CLIP_DIM),
         Layout("rtfm", stem, "_i3d.npy", r"(?P<name>.+)_i3d\.npy", dim=2048, crop_counts=(10,)),
         Layout("xd", stem, "__{crop}.npy", _PER_CROP, dim=1024, crop_counts=(5, 10)),
         Layout("sultani", stem, "_C.txt", r"(?P<name>.+?)(?:(?-i:_C))?\.txt", dim=4096),
+        stream_layout("rgb"),
     ]
 }
 
@@ -72,9 +95,10 @@ def layout_named(name: str) -> Layout:
     return LAYOUTS[name]
 
 
-def file_content(array: np.ndarray, layout: Layout) -> bytes:
+def array_content(array: np.ndarray, as_text: bool = False) -> bytes:
+    """Return the bytes of a `.npy` file, or of Sultani's text."""
     content = io.BytesIO()
-    if layout.text:
+    if as_text:
         np.savetxt(content, array, fmt="%f", newline=" \n")  # the published lines end with a space
     else:
         np.save(content, np.ascontiguousarray(array))
@@ -89,6 +113,10 @@ def file_shape(path: Path, layout: Layout) -> tuple[int, ...]:
         shape = (len(lines), len(lines[0].split()) if lines else 0)
     else:
         shape = map_array(path).shape
+    if layout.stream and shape == (0,):
+        raise InputError(
+            f"{path}: has no rows, as its video is shorter than one stack; use a smaller stack_size"
+        )
     if len(shape) not in ((2,) if layout.file_per_crop else (2, 3)) or not all(shape):
         wanted = "(rows, dim)" if layout.file_per_crop or layout.text else "(rows, dim) or (rows, crops, dim)"
         raise InputError(f"{path}: its shape is {shape}; the {layout.name} layout holds {wanted}")

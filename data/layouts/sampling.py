@@ -1,40 +1,66 @@
 """Which frames the rows of a feature file stand for. Files do not say, so it is inferred for a whole set."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mode
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from ..timeline import Timeline, segment_starts, sultani_edges
+from ..timeline import DEFAULT_FPS, Timeline, segment_starts, sultani_edges
 from .formats import SEGMENTS, STRIDE_FRAMES, Layout
 
 Size = tuple[int, int | None]
 """A video's rows and, if known, its frames."""
+_DECODER_SLACK_FRAMES = 4
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """Either a row for every `stride_frames`, or `segments` rows whatever the length."""
+    """A row for every `stride_frames`, or for every `stride_seconds`, or `segments` rows in all."""
 
     stride_frames: int | None = None
     segments: int | None = None
+    stride_seconds: float | None = None
+    overlap_rows: float = 0.0
+    """By how many strides a row's clip is longer than one. The row stands for the middle of its clip."""
 
-    def fits(self, row_count: int, frame_count: int | None) -> bool:
-        if not self.stride_frames:
+    @classmethod
+    def from_json(cls, imported: dict[str, Any]) -> "Sampling":
+        return cls(imported.get("stride_frames"), imported.get("segments"), imported.get("stride_seconds"))
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what a store's recipe holds of this."""
+        optional = {"stride_seconds": self.stride_seconds} if self.stride_seconds else {}
+        return {"stride_frames": self.stride_frames, "segments": self.segments, **optional}
+
+    def frames_per_row(self, fps: float) -> float | None:
+        """Return the stride in a video that plays at `fps`, or None for segments."""
+        return self.stride_seconds * fps if self.stride_seconds else self.stride_frames
+
+    def fits(self, row_count: int, frame_count: int | None, fps: float = DEFAULT_FPS) -> bool:
+        stride = self.frames_per_row(fps)
+        if not stride:
             return row_count == self.segments
         if frame_count is None:
             return True
         # Extractors drop or pad the tail, and decoders disagree by a few frames, which can add or cost a row.
-        whole = (frame_count - 1) // self.stride_frames
-        return whole - 1 <= row_count <= whole + 2
+        whole = (frame_count - 1) // stride
+        slack_rows = math.ceil(_DECODER_SLACK_FRAMES / stride)
+        return whole - slack_rows <= row_count + self.overlap_rows <= whole + 1 + slack_rows
 
     def timeline(self, row_count: int, edge_seconds: np.ndarray, layout_name: str = "npy") -> Timeline:
         """Rows that cover every frame once. `edge_seconds` is (frames + 1,), as for a `Timeline`."""
         frame_count = len(edge_seconds) - 1
+        start_strides = np.arange(row_count) + self.overlap_rows / 2
+        start_strides[0] = 0
         if self.stride_frames:
-            starts = np.minimum(np.arange(row_count) * self.stride_frames, frame_count)
+            starts = np.minimum(np.rint(start_strides * self.stride_frames).astype(int), frame_count)
+        elif self.stride_seconds:
+            start_seconds = edge_seconds[0] + start_strides * self.stride_seconds
+            starts = np.rint(np.interp(start_seconds, edge_seconds, np.arange(frame_count + 1))).astype(int)
         elif layout_name == "sultani":
             starts = STRIDE_FRAMES * sultani_edges(max(frame_count // STRIDE_FRAMES, 1), row_count)[:-1]
         else:
