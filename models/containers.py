@@ -29,6 +29,8 @@ _TORCH_DTYPES = {
     "BFloat16": torch.bfloat16,
     "Long": torch.int64,
     "Int": torch.int32,
+    "Short": torch.int16,
+    "Char": torch.int8,
     "Byte": torch.uint8,
     "Bool": torch.bool,
 }
@@ -44,7 +46,7 @@ def identify(path: Path, head: bytes) -> str:
             return "torchscript" if any(n.endswith("/constants.pkl") for n in archive.namelist()) else "torch"
     if head[257:262] == b"ustar":
         return "torch-tar"
-    return "torch" if _TORCH_MAGIC in head[:32] else "caffe2"
+    return "torch-legacy" if _TORCH_MAGIC in head[:32] else "caffe2"
 
 
 def _unpickle(
@@ -114,7 +116,7 @@ def _storage(content: bytes, dtype: torch.dtype) -> Tensor:
 
 
 def _view(storage: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int], *_: Any) -> Tensor:
-    return storage.as_strided(shape, strides, offset)  # which checks the bounds
+    return storage.as_strided(shape, strides, storage.storage_offset() + offset)  # which checks the bounds
 
 
 def _read_torchscript(path: Path) -> Any:
@@ -171,6 +173,43 @@ def _read_torch_tar(path: Path) -> Any:
         return _unpickle(members["pickle"], _storage_dtype, lambda key: tensors[int(key)])
 
 
+def _read_torch_legacy(path: Path) -> Any:
+    """What torch.save wrote before 1.6, as most C3D and I3D files are. torch 2.16 reads it only unsafely."""
+    stand_ins: dict[str, Any] = {
+        "torch._utils._rebuild_tensor": _view,
+        "torch._utils._rebuild_tensor_v2": _view,
+        "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+        "torch.Size": tuple,
+        # These occur in the training state that is saved beside the weights.
+        "torch.device": _Record,
+        "collections.Counter": _Record,
+        "__builtin__.set": _Record,
+        "_codecs.encode": _Record,
+    }
+    unfilled: dict[str, Tensor] = {}  # the storages, whose values follow the pickle
+
+    def storage(saved_id: tuple[Any, ...]) -> Tensor:
+        _, dtype, key, _device, length, part = saved_id
+        if key not in unfilled:
+            unfilled[key] = torch.empty(length, dtype=dtype, device="cpu")
+        _, start, length = part or (key, 0, length)
+        return unfilled[key].narrow(0, start, length)
+
+    def load(file: IO[bytes]) -> Any:
+        return _unpickle(file, lambda name: stand_ins.get(name) or _storage_dtype(name), storage)
+
+    with path.open("rb") as file:
+        _magic, _version, _system, content, keys = (load(file) for _ in range(5))
+        for key in keys:
+            values = unfilled.pop(key)
+            (length,) = struct.unpack("<q", file.read(8))
+            if length != len(values) or file.readinto(values.view(torch.uint8).numpy().data) != values.nbytes:
+                raise pickle.UnpicklingError(f"storage {key} is not whole")
+    if unfilled:
+        raise pickle.UnpicklingError("some storages are missing")
+    return content
+
+
 def _read_torch(path: Path) -> Any:
     with path.open("rb") as file:  # given a path, torch.load would choose a reader by its suffix
         return torch.load(file, map_location="cpu", weights_only=True)
@@ -179,6 +218,7 @@ def _read_torch(path: Path) -> Any:
 READERS: dict[str, Callable[[Path], Any]] = {
     "safetensors": safetensors.torch.load_file,
     "torch": _read_torch,
+    "torch-legacy": _read_torch_legacy,
     "torch-tar": _read_torch_tar,
     "torchscript": _read_torchscript,
     "caffe2": _read_caffe2,

@@ -4,17 +4,19 @@ import pickle
 import struct
 import tarfile
 import zipfile
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 
 import huggingface_hub
 import numpy as np
 import pytest
 import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 from lasvad.models.checkpoints import HubFile, WeightsError, read_checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|TypedStorage)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit|TypedStorage|extracted tar archives)")
 
 WEIGHT = torch.linspace(-2, 2, 24).view(4, 6)
 
@@ -31,13 +33,15 @@ def write_python2_caffe2(path):
     path.write_bytes(b"\x80\x02}U\x05blobs}(U\x06weight" + array + b"U\x0amodel_iterK\x07us.")
 
 
-def write_python2_torch(path):
+def write_python2_torch(path, part=b"N", view=b"K\x00K\x04K\x06\x86K\x06K\x01\x86", keys=("1",)):
     """As PyTorch 0.3 wrote a state dict that was on a GPU."""
-    storage = b"(U\x07storagectorch\nFloatStorage\nU\x011U\x06cuda:0K\x18NtQ"
-    tensor = b"ctorch._utils\n_rebuild_tensor\n(" + storage + b"K\x00K\x04K\x06\x86K\x06K\x01\x86tR"
+    storage = b"(U\x07storagectorch\nFloatStorage\nU\x011U\x06cuda:0K\x18" + part + b"tQ"
+    tensor = b"ctorch._utils\n_rebuild_tensor\n(" + storage + view + b"tR"
     state = b"\x80\x02ccollections\nOrderedDict\n]](U\x06weight" + tensor + b"ea\x85R."
     head = b"".join(pickle.dumps(part, 2) for part in (0x1950A86A20F9469CFC6C, 1001, {}))
-    path.write_bytes(head + state + pickle.dumps(["1"], 2) + struct.pack("<q", 24) + WEIGHT.numpy().tobytes())
+    path.write_bytes(
+        head + state + pickle.dumps([*keys], 2) + struct.pack("<q", 24) + WEIGHT.numpy().tobytes()
+    )
 
 
 def write_torch_tar(path, state=b"\x80\x02ccollections\nOrderedDict\n)RU\x06weightU\x012Qs."):
@@ -116,22 +120,49 @@ def test_every_container_is_read_whole_or_refused(kind, path):
             read_checkpoint(path)
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    dtype=st.sampled_from([torch.float32, torch.float64, torch.half, torch.bfloat16, torch.long, torch.bool]),
+    rows=st.slices(4),
+)
+def test_files_from_before_zip_keep_views_parameters_and_counters(dtype, rows, path):
+    whole = WEIGHT.to(dtype)
+    tensors = torch.nn.BatchNorm1d(3).state_dict(keep_vars=True)
+    tensors |= {"whole": whole, "view": whole[rows.start : rows.stop, ::2].T, "empty": whole.new_empty(0, 2)}
+    training_state = {"milestones": Counter([3]), "device": torch.device("cpu"), "seen": {1}, "note": b"\xff"}
+    torch.save({"state_dict": tensors, "meta": training_state}, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(read_checkpoint(path), dict(tensors), rtol=0, atol=0)
+
+
+def test_a_python2_tensor_may_lie_in_a_part_of_a_storage(path):
+    write_python2_torch(path, part=b"U\x012K\x06K\x0c\x87", view=b"K\x06K\x06\x85K\x01\x85")
+    assert torch.equal(read_checkpoint(path)["weight"], WEIGHT[2])
+
+
+def test_a_storage_without_values_is_refused(path):
+    write_python2_torch(path, keys=[])
+    with pytest.raises(WeightsError, match="not a whole file"):
+        read_checkpoint(path)
+
+
 def test_the_old_formats_written_here_are_what_the_libraries_read(path):
     write_torch_tar(path)
     assert torch.equal(torch.load(path, weights_only=False)["weight"], WEIGHT)
+    write_python2_torch(path)
+    assert torch.equal(torch.load(path, "cpu", weights_only=False)["weight"], WEIGHT)
     write_python2_caffe2(path)
     assert np.array_equal(pickle.loads(path.read_bytes(), encoding="latin-1")["blobs"]["weight"], WEIGHT)
 
 
-@pytest.mark.parametrize("kind", ["torch", "caffe2", "tar", "torchscript"])
+@pytest.mark.parametrize("kind", ["torch", "before-zip", "caffe2", "tar", "torchscript"])
 def test_code_in_a_file_is_not_run(kind, path, tmp_path):
     class MakesFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     content = pickle.dumps({"blobs": {"weight": MakesFolder()}}, 2)
-    if kind == "torch":
-        torch.save({"weight": MakesFolder()}, path)
+    if kind in ("torch", "before-zip"):
+        torch.save({"weight": MakesFolder()}, path, _use_new_zipfile_serialization=kind == "torch")
     elif kind == "caffe2":
         path.write_bytes(content)
     elif kind == "tar":
