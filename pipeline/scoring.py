@@ -1,7 +1,6 @@
 """Running a head over whole videos, at full resolution and in linear time."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import torch
@@ -10,39 +9,11 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.shard import VideoFeatures
-from ..data.timeline import Timeline
 from ..models.heads.base import Head
-from .events import UNNAMED, Event, EventConfig, find_events
+from .video_scores import VideoScores
 
 _BATCH_STEPS = 8192
 _OUTPUTS = ("anomaly", "classes", "attention", "clusters")
-
-
-@dataclass(frozen=True, eq=False)
-class VideoScores:
-    id: str
-    timeline: Timeline
-    scores: np.ndarray
-    """(snippets,): how anomalous each snippet is."""
-    class_scores: np.ndarray | None
-    """(snippets, classes), `normal` first; None from a scorer that does not name anomalies."""
-    _: KW_ONLY
-    attention: np.ndarray | None = None
-    """(snippets,), summing to 1: TACnet's attention weights."""
-    clusters: np.ndarray | None = None
-    """(snippets,): 1 where TACnet's clustering finds the likelier event, else 0. Normal videos have both."""
-
-    @property
-    def anomaly_class_scores(self) -> np.ndarray:
-        """(snippets, anomaly classes); without classes, the anomaly score as the only one."""
-        return self.scores[:, None] if self.class_scores is None else self.class_scores[:, 1:]
-
-    def find_events(self, classes: list[str], config: EventConfig, threshold: float) -> list[Event]:
-        """`classes` are those that the scorer was trained on or given, `normal` first."""
-        if not self.scores.max() > threshold:
-            return []
-        names = [UNNAMED] if self.class_scores is None and len(classes) > 2 else classes[1:]
-        return find_events(self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold)
 
 
 def padded(sequences: list[Tensor], device: torch.device, steps: int = 0) -> tuple[Tensor, Tensor]:

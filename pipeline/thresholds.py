@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .events import Event
-from .scoring import VideoScores
+from .video_scores import VideoScores
 
 _NORMAL_VIDEOS_BELOW_THRESHOLD = 0.9
 

@@ -1,13 +1,15 @@
 """Joining one video's scores to its own labels, so that no length mismatch can shift another's."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ...data.video import Video, class_key
+from ..annotated_frames import frame_ranges
 from ..events import top_mean
-from ..scoring import VideoScores
-from .curves import Counts
+from ..video_scores import VideoScores
+from .curves import Counts, own_auc
 from .protocols import Protocol
 
 
@@ -15,8 +17,8 @@ from .protocols import Protocol
 class Case:
     video: Video
     scores: VideoScores
-    edges: np.ndarray
-    """(snippets + 1,): the snippets' frames under the protocol, which may leave the last ones none."""
+    frame_count: int
+    """Under the protocol."""
     events: dict[str, np.ndarray]
     """Frame ranges, (events, 2), by `class_key`."""
     counts: Counts | None
@@ -28,22 +30,33 @@ class Case:
         return bool(self.video.labels)
 
     @property
+    def edges(self) -> np.ndarray:
+        """(snippets + 1,): the snippets' frames under the protocol, which may leave the last ones none."""
+        return _edges(self.scores, self.frame_count)
+
+    @cached_property
     def whole(self) -> Counts:
         """The video as one item, with its own score."""
-        return Counts(
-            top_mean(self.scores.scores)[None], np.array([self.anomalous * 1]), np.array([1 - self.anomalous])
-        )
+        positives = np.array([self.anomalous], np.uint8)
+        return Counts(top_mean(self.scores.scores)[None], positives, 1 - positives)
+
+    @cached_property
+    def within_auc(self) -> float:
+        """The AUC of its own frames; NaN unless it has both kinds."""
+        return own_auc(self.counts) if self.counts else np.nan
+
+
+def _edges(scores: VideoScores, frame_count: int) -> np.ndarray:
+    return np.append(np.minimum(scores.timeline.frames[:, 0], frame_count), frame_count)
 
 
 def join(video: Video, scores: VideoScores, protocol: Protocol) -> Case:
     frame_count = scores.timeline.frame_count
     length = protocol.length_frames(frame_count)
-    edges = np.append(np.minimum(scores.timeline.frames[:, 0], length), length)
     positive = np.zeros(length, bool)
     events: dict[str, list[tuple[int, int]]] = {}
     clipped = False
-    for interval in video.events:
-        start, end = scores.timeline.frame_range(interval)
+    for interval, (start, end) in zip(video.events, frame_ranges(scores.timeline, video.events), strict=True):
         clipped |= end > frame_count
         if start >= frame_count:
             continue
@@ -54,10 +67,12 @@ def join(video: Video, scores: VideoScores, protocol: Protocol) -> Case:
             events.setdefault(class_key(label), []).append(
                 (start, end if protocol.vadclip_map else min(end, frame_count))
             )
-    positives = np.diff(np.append(0, positive.cumsum())[edges])
-    counts = (
-        Counts(scores.scores, positives, np.diff(edges) - positives) if events or not video.labels else None
-    )
-    return Case(
-        video, scores, edges, {key: np.array(ranges) for key, ranges in events.items()}, counts, clipped
-    )
+    counts = None
+    if events or not video.labels:
+        edges = _edges(scores, length)
+        widths = np.diff(edges)
+        dtype = np.min_scalar_type(widths.max())  # a byte for each per-frame score, rather than eight
+        positives = np.diff(np.append(0, positive.cumsum())[edges]).astype(dtype)
+        counts = Counts(scores.scores, positives, widths.astype(dtype) - positives)
+    ranges = {key: np.array(own) for key, own in events.items()}
+    return Case(video, scores, length, ranges, counts, clipped)

@@ -1,15 +1,18 @@
 """Every figure of an evaluation, from videos whose scores and labels have been joined."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ...data.video import class_key
 from ..events import EventConfig
 from ..thresholds import hours
 from . import event_ap
+from .bootstrap import interval, resample, weighted_sum
 from .cases import Case
-from .curves import areas, own_auc
+from .curves import Counts, NormalPool, areas
 from .protocols import Protocol
 from .report import ClassFigures, Evaluation, Figure
 
@@ -30,29 +33,28 @@ def measure(
 
     `alarm_counts` are the numbers of events in the normal cases, if the scorer has a threshold.
     """
-    weights = _weights(cases, resamples)
+    weights, resampled = resample([case.anomalous for case in cases], resamples)
     draws = score_figures(cases, protocol, weights)
-    normal = [number for number, case in enumerate(cases) if not case.anomalous]
-    draws["false_alarms_per_hour"] = (
-        alarm_counts @ weights[normal] / ([hours([cases[n].scores]) for n in normal] @ weights[normal])
-        if alarm_counts
-        else np.full(1, np.nan)
-    )
+    draws["false_alarms_per_hour"] = np.full(weights.shape[1], np.nan)
+    if alarm_counts:
+        normal_weights = weights[[not case.anomalous for case in cases]]
+        normal_hours = weighted_sum([hours([c.scores]) for c in cases if not c.anomalous], normal_weights)
+        draws["false_alarms_per_hour"] = weighted_sum(alarm_counts, normal_weights) / normal_hours
     annotated = [number for number, case in enumerate(cases) if case.counts]
     class_aps, maps = _event_figures(
         [cases[n] for n in annotated], classes, events, protocol, weights[annotated]
     )
     draws |= {name: values.mean(axis=0) for name, values in maps.items()}
-    counts = [case.counts for case in cases if case.counts]
+    counts = _counts(cases)
     return Evaluation(
         **{name: figure(values) for name, values in draws.items() if name not in maps},  # type: ignore[arg-type]
         map=_by_iou(maps.get("map")),
         unnamed_map=_by_iou(maps.get("unnamed_map")),
-        intervals={name: interval for name, values in draws.items() if (interval := _interval(values))},
+        intervals={name: ends for name, values in draws.items() if (ends := interval(values[resampled]))},
         per_class=_per_class(cases, protocol, class_aps),
         protocol=protocol.name,
         videos=len(cases),
-        frames=sum(int(case.edges[-1]) for case in cases),
+        frames=sum(case.frame_count for case in cases),
         positive_frames=sum(int(video.positives.sum()) for video in counts),
         clipped=[case.video.id for case in cases if case.clipped],
         unannotated=[case.video.id for case in cases if not case.counts],
@@ -67,34 +69,38 @@ def score_figures(cases: Sequence[Case], protocol: Protocol, weights: np.ndarray
     """The figures that need no events to be proposed."""
     weights = np.ones((len(cases), 1)) if weights is None else weights
     annotated = weights[[case.counts is not None for case in cases]]
-    counts = [case.counts for case in cases if case.counts]
+    counts = _counts(cases)
     anomalous = np.array([case.anomalous for case in cases if case.counts], bool)
-    frames = areas(counts, annotated)
-    within = np.array([own_auc(video) for video in counts])
-    normal_frames = np.array([video.negatives.sum() for video in counts]) * ~anomalous
-    alarms = (
-        np.array([video.negatives[video.scores > FALSE_ALARM_SCORE].sum() for video in counts]) * ~anomalous
-    )
-    with np.errstate(invalid="ignore"):
-        return {
-            "auc": frames.auc,
-            "ap": frames.trapezoid_ap if protocol.trapezoid_ap else frames.step_ap,
-            "anomalous_auc": areas([counts[n] for n in np.flatnonzero(anomalous)], annotated[anomalous]).auc,
-            "within_video_auc": np.nan_to_num(within) @ annotated / (np.isfinite(within) @ annotated),
-            "video_auc": areas([case.whole for case in cases], weights).auc,
-            "false_alarm_rate": alarms @ annotated / (normal_frames @ annotated),
-        }
+    auc, ap = _auc_and_ap(counts, protocol, annotated)
+    anomalous_counts = [counts[number] for number in np.flatnonzero(anomalous)]
+    within = np.array([case.within_auc for case in cases if case.counts])
+    normal = [counts[number] for number in np.flatnonzero(~anomalous)]
+    normal_frames = [video.negatives.sum() for video in normal]
+    alarms = [video.negatives[video.scores > FALSE_ALARM_SCORE].sum() for video in normal]
+
+    def ratio(tops: ArrayLike, bottoms: ArrayLike, own_weights: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return weighted_sum(tops, own_weights) / weighted_sum(bottoms, own_weights)
+
+    return {
+        "auc": auc,
+        "ap": ap,
+        "anomalous_auc": _auc(anomalous_counts, annotated[anomalous]),
+        "within_video_auc": ratio(np.nan_to_num(within), np.isfinite(within), annotated),
+        "video_auc": _auc([case.whole for case in cases], weights),
+        "false_alarm_rate": ratio(alarms, normal_frames, annotated[~anomalous]),
+    }
 
 
-def _weights(cases: Sequence[Case], resamples: int) -> np.ndarray:
-    """(videos, 1 + resamples): ones, then resamples that keep the numbers of normal and anomalous videos."""
-    weights = np.ones((len(cases), 1 + resamples))
-    random = np.random.default_rng(0)
-    for kind in (False, True):
-        if members := [number for number, case in enumerate(cases) if case.anomalous == kind]:
-            chances = np.full(len(members), 1 / len(members))
-            weights[members, 1:] = random.multinomial(len(members), chances, resamples).T
-    return weights
+def _auc(videos: Sequence[Counts], weights: np.ndarray | None = None) -> np.ndarray:
+    return areas(videos, weights, step=False, trapezoid=False).auc
+
+
+def _auc_and_ap(
+    videos: Sequence[Counts], protocol: Protocol, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    found = areas(videos, weights, trapezoid=protocol.trapezoid_ap)
+    return found.auc, found.trapezoid_ap if protocol.trapezoid_ap else found.step_ap
 
 
 def _event_figures(
@@ -110,16 +116,17 @@ def _event_figures(
     if classes is None:
         return {}, maps
     if protocol.vadclip_map:
-        candidates = event_ap.vadclip_candidates(cases, classes)
+        by_class = event_ap.vadclip_matches(cases, classes)
     else:
-        candidates = event_ap.named_candidates(cases, classes, config)
-    class_aps = {key: event_ap.average_precision(videos, weights) for key, videos in candidates.items()}
+        by_class = event_ap.named_matches(cases, classes, config)
+    class_aps = {key: matches.average_precision(weights) for key, matches in by_class.items()}
     stacked = np.stack(list(class_aps.values()))
     if protocol.vadclip_map:  # a class without true events scores zero, and one without proposals zeroes all
-        proposed = all(any(len(video.ranges) for video in videos) for videos in candidates.values())
+        proposed = all(matches.has_proposals for matches in by_class.values())
         maps["map"] = np.nan_to_num(stacked).mean(axis=0) * proposed
     else:
-        maps["map"] = np.nanmean(stacked, axis=0)
+        with np.errstate(invalid="ignore"):  # a resample may hold no annotated event
+            maps["map"] = np.nansum(stacked, axis=0) / np.isfinite(stacked).sum(axis=0)
     return class_aps, maps
 
 
@@ -133,24 +140,33 @@ def _by_iou(draws: np.ndarray | None) -> dict[str, float] | None:
     }
 
 
-def _interval(draws: np.ndarray) -> tuple[float, float] | None:
-    resampled = draws[1:][np.isfinite(draws[1:])]
-    if not len(resampled):
-        return None
-    low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
-    return (low, high) if low < high else None  # too few videos give no width, which is not certainty
-
-
 def _per_class(cases: Sequence[Case], protocol: Protocol, class_aps: Draws) -> dict[str, ClassFigures]:
-    normal = [case for case in cases if not case.anomalous]
+    """Measure each class's videos together with the normal ones, which are counted only once."""
+    by_class = defaultdict(list)
+    for case in cases:
+        for name in set(case.video.labels or ()):
+            by_class[name].append(case)
+    # A video without labels may still have named events, and so anomalous frames.
+    pooled = [case for case in cases if not case.anomalous and not case.events]
+    unpooled = [case for case in cases if not case.anomalous and case.events]
+    frames = NormalPool(_counts(pooled), _counts(cases))
+    videos = NormalPool([case.whole for case in pooled], [case.whole for case in cases])
     table = {}
-    for name in sorted({name for case in cases for name in case.video.labels or ()}):
-        own = [case for case in cases if name in (case.video.labels or ())]
-        draws = score_figures(own + normal, protocol)
+    for name, own in sorted(by_class.items()):
+        members = own + unpooled
+        auc, ap = _auc_and_ap(frames.beside(_counts(members)), protocol)
+        within = [case.within_auc for case in members if not np.isnan(case.within_auc)]
         event_draws = class_aps.get(class_key(name))
         table[name] = ClassFigures(
-            len(own),
-            *(figure(draws[key]) for key in ("auc", "ap", "within_video_auc", "video_auc")),
-            event_ap=None if event_draws is None else figure(event_draws.mean(axis=0)),  # type: ignore[misc]
+            videos=len(own),
+            auc=figure(auc),
+            ap=figure(ap),
+            within_video_auc=float(np.mean(within)) if within else None,
+            video_auc=figure(_auc(videos.beside([case.whole for case in members]))),
+            event_ap=None if event_draws is None else figure(event_draws.mean(axis=0)),
         )
     return table
+
+
+def _counts(cases: Sequence[Case]) -> list[Counts]:
+    return [case.counts for case in cases if case.counts]

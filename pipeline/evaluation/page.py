@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ...data.timeline import Timeline
-from ...extract.timing import frame_times
 from ..events import Event
 from ..reports.page import write_page
 from ..reports.subject import Subject
-from ..scoring import VideoScores
+from ..video_scores import VideoScores
 from .cases import Case
 from .curves import curve_points
 from .report import FIGURE_NAMES, MAP_NAMES, Evaluation
+from .score_file import video_times
 
 WORST_VIDEOS = 12
 _CLOSEST = "Closest calls"
@@ -55,12 +55,12 @@ def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
     """The anomalous videos whose weakest event peaks lowest, then the normal videos that peak highest."""
     misses, alarms = [], []
     for case in cases:
-        subject = Subject(case.video, case.scores)
+        subject = Subject(case.video, case.scores)  # not kept: it caches arrays as long as its video
         if case.anomalous:
             weakest = min(subject.truth, key=lambda part: subject.peak(part)[1], default=None)
-            misses.append((subject.peak(weakest)[1], subject, weakest))
+            misses.append((subject.peak(weakest)[1], case, weakest))
         else:
-            alarms.append((subject.peak()[1], subject, None))
+            alarms.append((subject.peak()[1], case, None))
 
     def note(score: float, what: str) -> str:
         side = "" if threshold is None else f", {'above' if score > threshold else 'not above'} the threshold"
@@ -70,8 +70,9 @@ def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
         return threshold is None or (score > threshold) == (sign < 0)
 
     subjects = [
-        replace(
-            subject,
+        Subject(
+            case.video,
+            case.scores,
             group=group if is_mistake(score, sign) else _CLOSEST,
             focus=focus,
             note=note(score, "Its weakest true event" if focus else what),
@@ -80,14 +81,14 @@ def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
             ("Worst misses", "This anomalous video", misses, 1),
             ("Worst false alarms", "This normal video", alarms, -1),
         )
-        for score, subject, focus in sorted(found, key=lambda entry: sign * entry[0])[:WORST_VIDEOS]
+        for score, case, focus in sorted(found, key=lambda entry: sign * entry[0])[:WORST_VIDEOS]
     ]
     return sorted(subjects, key=lambda subject: subject.group == _CLOSEST)
 
 
 def _on_their_own_clocks(subjects: list[Subject], progress: bool) -> list[Subject]:
     """Per-frame scores are measured without their video where possible, but a player needs its true times."""
-    times = frame_times([s.video.path for s in subjects if s.video.path.exists()], progress)
+    times = video_times([subject.video for subject in subjects if subject.video.path.exists()], progress)
     timed = []
     for subject in subjects:
         edge_seconds, scores = times.get(subject.video.path), subject.scores
@@ -95,7 +96,7 @@ def _on_their_own_clocks(subjects: list[Subject], progress: bool) -> list[Subjec
             # A wrong `frames` column may promise more than the video has.
             beyond = np.arange(1, len(scores.scores) + 1) * np.diff(edge_seconds).mean() + edge_seconds[-1]
             edge_seconds = np.append(edge_seconds, beyond)[: len(scores.scores) + 1]
-            scores = replace(scores, timeline=Timeline.strided(edge_seconds, 1))
+            scores = VideoScores(scores.id, Timeline.strided(edge_seconds, 1), scores.scores, None)
         timed.append(replace(subject, scores=scores))
     return timed
 

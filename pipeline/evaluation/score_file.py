@@ -3,22 +3,80 @@
 import logging
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...data.errors import InputError, some_of
 from ...data.matching import match_names
 from ...data.timeline import DEFAULT_FPS, Timeline
 from ...data.video import NORMAL, Video, class_key
 from ...extract.timing import frame_times
-from ..scoring import VideoScores
+from ..names import unescaped
+from ..video_scores import VideoScores
 from .protocols import SNIPPET_FRAMES
 
 log = logging.getLogger(__name__)
 
 CLASSES_KEY = "__classes__"
+
+
+class _Archive:
+    """An `.npz` that stays open for as long as any of its arrays may be asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._explained():
+            self._zip = zipfile.ZipFile(path)
+        self.members = {unescaped(name.removesuffix(".npy")): name for name in self._zip.namelist()}
+
+    def read(self, key: str) -> np.ndarray:
+        with self._explained(), self._zip.open(self.members[key]) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise InputError(f"{self.path}: no such file; check the path") from None
+        except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error, IsADirectoryError) as error:
+            raise InputError(
+                f"{self.path}: not a whole .npz of plain arrays; write it with numpy.savez"
+            ) from error
+
+
+class _ArchivedScores(VideoScores):
+    """Scores whose classes are read again when asked for: all videos' together may not fit in memory."""
+
+    _read: Callable[[], np.ndarray]
+
+    def __init__(self, video_id: str, timeline: Timeline, scores: np.ndarray, read: Callable) -> None:
+        vars(self).update(id=video_id, timeline=timeline, scores=scores, _read=read)  # the class is frozen
+
+    @property
+    def class_scores(self) -> np.ndarray:
+        return _fitted(self._read(), self.timeline.frame_count)
+
+
+class _Timelines:
+    """Makes timelines of one frame a snippet as views of shared arrays; their own take 32 bytes a frame."""
+
+    def __init__(self) -> None:
+        self._frames = cache(lambda length: sliding_window_view(np.arange(length + 1), 2))
+        self._seconds = cache(lambda length, fps: sliding_window_view(np.arange(length + 1) / fps, 2))
+
+    def at_rate(self, frame_count: int, fps: float) -> Timeline:
+        length = 2 ** frame_count.bit_length()
+        return Timeline(self._frames(length)[:frame_count], self._seconds(length, fps)[:frame_count])
+
+    def at_times(self, edge_seconds: np.ndarray) -> Timeline:
+        seconds = sliding_window_view(edge_seconds, 2)
+        return Timeline(self._frames(2 ** len(seconds).bit_length())[: len(seconds)], seconds)
 
 
 def read_scores(
@@ -28,49 +86,77 @@ def read_scores(
 
     Keys are matched against `all_ids`, so that a video never takes the key of one in another split.
     """
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            classes = [str(name) for name in archive[CLASSES_KEY]] if CLASSES_KEY in archive else None
-            keys, problems = match_names(all_ids, set(archive) - {CLASSES_KEY})
-            arrays = {video.id: archive[keys[video.id]] for video in videos if video.id in keys}
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file; check the path") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error, IsADirectoryError) as error:
-        raise InputError(f"{path}: not a whole .npz of plain arrays; write it with numpy.savez") from error
+    archive = _Archive(path)
+    classes = None
+    if CLASSES_KEY in archive.members:
+        classes = [str(name) for name in archive.read(CLASSES_KEY).ravel()]
+    keys, problems = _match_keys(all_ids, set(archive.members) - {CLASSES_KEY})
     if classes is not None and (len(classes) < 2 or class_key(classes[0]) != NORMAL):
         raise InputError(f"{path}: {CLASSES_KEY} is {classes}; list `normal` first, then the anomaly classes")
     failed = {
         video.id: f"{path}: {video.id} {problems[video.id]}" for video in videos if video.id in problems
     }
-    if not arrays:
+    scored = [video for video in videos if video.id in keys]
+    if not scored:
         raise InputError(next(iter(failed.values())))
-    scored = [video for video in videos if video.id in arrays]
-    # A video itself is read only for what the manifest leaves open: its length, or where its times fall.
-    unsettled = {v.path for v in scored if _has_times(v) or (v.frame_count is None and v.path.exists())}
+    unsettled = {video.path for video in scored if _must_be_read(video)}
     if unchecked := [v.id for v in scored if v.events and v.frame_count is None and v.path not in unsettled]:
         log.warning(
             "%s: taken to have one score per frame; a `frames` column would confirm it", some_of(unchecked)
         )
-    times = frame_times(sorted(unsettled), progress)
+    times = video_times([video for video in scored if video.path in unsettled], progress)
+    timelines = _Timelines()
     scores = []
     for video in scored:
         edge_seconds = times.get(video.path)
         if isinstance(edge_seconds, InputError):
             failed[video.id] = str(edge_seconds)
+            continue
+        read = partial(archive.read, keys[video.id])
+        array = _checked(read(), video, classes, path)
+        if edge_seconds is None:
+            timeline = timelines.at_rate(int(video.frame_count or len(array)), video.fps or DEFAULT_FPS)
         else:
-            scores.append(_scores(arrays[video.id], video, edge_seconds, classes, path))
+            timeline = timelines.at_times(edge_seconds)
+        # Scores repeated per snippet fall short of the video's end, or pass it, by up to one snippet.
+        if abs(len(array) - len(timeline)) > SNIPPET_FRAMES:
+            raise InputError(
+                f"{path}: {video.id} has {len(array)} scores for {len(timeline)} frames; give one per frame"
+            )
+        if classes is None:
+            scores.append(VideoScores(video.id, timeline, _fitted(array, len(timeline)), None))
+        else:
+            anomaly = 1 - _fitted(array[:, 0], len(timeline)).astype(np.float64)
+            scores.append(_ArchivedScores(video.id, timeline, anomaly, read))
     if not scores:
         raise InputError(failed[scored[0].id])
     return scores, classes, failed
 
 
-def _has_times(video: Video) -> bool:
-    return any(event.unit == "seconds" for event in video.events)
+def video_times(videos: Sequence[Video], progress: bool) -> dict[Path, np.ndarray | InputError]:
+    """Read the videos' frame times, as `frame_times` gives them."""
+    return frame_times(sorted({video.path for video in videos}), progress)
 
 
-def _scores(
-    array: np.ndarray, video: Video, edge_seconds: np.ndarray | None, classes: list[str] | None, path: Path
-) -> VideoScores:
+def _match_keys(video_ids: Sequence[str], keys: set[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return each id's key, and for each id without one, why."""
+    # `match_names` takes a key's backslash for Windows' separator, but elsewhere it may be part of a name.
+    literal = {video_id: video_id for video_id in video_ids if "\\" in video_id and video_id in keys}
+    others = [video_id for video_id in video_ids if video_id not in literal]
+    matched, problems = match_names(others, keys - literal.keys())
+    return matched | literal, problems
+
+
+def _must_be_read(video: Video) -> bool:
+    """A video is read only for what the manifest leaves open: its length, or where its times fall."""
+    has_times = any(event.unit == "seconds" for event in video.events)
+    if has_times and video.fps is None:
+        return True
+    return (has_times or video.frame_count is None) and video.path.exists()
+
+
+def _checked(array: np.ndarray, video: Video, classes: list[str] | None, path: Path) -> np.ndarray:
+    """Return a video's array as (frames,) or (frames, classes), or refuse it."""
     if classes is None and array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     columns = () if classes is None else (len(classes),)
@@ -84,16 +170,12 @@ def _scores(
         raise InputError(f"{path}: {video.id} is {array.dtype} {array.shape}; give numbers shaped {wanted}")
     if not np.isfinite(array).all():
         raise InputError(f"{path}: {video.id} holds NaN or infinity; give every frame a score")
-    if edge_seconds is None:
-        edge_seconds = np.arange((video.frame_count or len(array)) + 1) / DEFAULT_FPS
-    frame_count = len(edge_seconds) - 1
-    # Scores repeated per snippet fall short of the video's end, or pass it, by up to one snippet.
-    if abs(len(array) - frame_count) > SNIPPET_FRAMES:
-        raise InputError(
-            f"{path}: {video.id} has {len(array)} scores for {frame_count} frames; give one per frame"
-        )
-    frames = array[np.minimum(np.arange(frame_count), len(array) - 1)].astype(np.float64)
-    timeline = Timeline.strided(edge_seconds, 1)
-    if classes is None:
-        return VideoScores(video.id, timeline, frames, None)
-    return VideoScores(video.id, timeline, 1 - frames[:, 0], frames)
+    return array
+
+
+def _fitted(array: np.ndarray, frame_count: int) -> np.ndarray:
+    """Cut or extend `array` to `frame_count` rows, as the smaller float that holds its values."""
+    if len(array) < frame_count:
+        array = np.concatenate([array, array[-1:].repeat(frame_count - len(array), axis=0)])
+    dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+    return array[:frame_count].astype(dtype, copy=False)

@@ -10,10 +10,11 @@ import numpy as np
 
 from ...data.claims import claim_only
 from ...data.errors import InputError, some_of
-from ...data.files import output_paths
 from ...extract.decode.pool import with_decoders
 from ...extract.decode.process import DecoderProcess
 from ...extract.frames import read_frames
+from ..events import Event
+from ..names import result_paths
 from .mp4 import frame_clock, mp4_writer
 from .subject import Subject
 
@@ -27,16 +28,20 @@ Cuts = dict[tuple[int, int], Path]
 def write_clips(subjects: Sequence[Subject], folder: Path, progress: bool) -> None:
     """`folder/<id>.<start frame>-<end frame>.mp4` for each event, encoded anew to start on its frame."""
     subjects = [subject for subject in subjects if subject.events]
-    stems = output_paths(folder, [subject.video.id for subject in subjects], ".")
+    paths = result_paths(folder, [(s.video.id, _suffix(event)) for s in subjects for event in s.events])
     jobs = []
     for subject in subjects:
-        ranges = {(event.start_frame, event.end_frame) for event in subject.events}
-        jobs.append((subject, {(a, b): Path(f"{stems[subject.video.id]}{a}-{b}.mp4") for a, b in ranges}))
+        cuts = {(e.start_frame, e.end_frame): paths[subject.video.id, _suffix(e)] for e in subject.events}
+        jobs.append((subject, cuts))
     claim_only(folder, "detect", [])  # a clip of the same name may be of a video that has since changed
-    claim_only(folder, "detect", [path for _, cuts in jobs for path in cuts.values()])
+    claim_only(folder, "detect", paths.values())
     problems = with_decoders(_cut, jobs, "cut clips", progress)
     if failed := [f"{job[0].video.id} ({why})" for job, why in zip(jobs, problems, strict=True) if why]:
         log.warning("%d videos lack clips: %s", len(failed), some_of(failed))
+
+
+def _suffix(event: Event) -> str:
+    return f".{event.start_frame}-{event.end_frame}.mp4"
 
 
 def _cut(job: tuple[Subject, Cuts], process: DecoderProcess) -> str | None:

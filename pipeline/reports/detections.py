@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...data.claims import claim_only
 from ...data.errors import some_of
-from ...data.files import output_paths
+from ..names import result_paths
 from .captions import webvtt
 from .page import write_page
 from .subject import Subject
@@ -54,11 +54,11 @@ def write_detection_page(
 def _write_each(
     subjects: Sequence[Subject], folder: Path, suffix: str, content: Callable[[Subject], bytes]
 ) -> None:
-    paths = output_paths(folder, [subject.video.id for subject in subjects], suffix)
+    paths = result_paths(folder, [(subject.video.id, suffix) for subject in subjects])
     claim_only(folder, "detect", paths.values())
     failed = []
     for subject in subjects:
-        path = paths[subject.video.id]
+        path = paths[subject.video.id, suffix]
         try:  # not atomically: waiting for the disk would cost far more than making these again
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # a link in its place must not be written through

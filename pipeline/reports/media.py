@@ -19,11 +19,11 @@ from PIL import Image
 from ...data.claims import claim_only
 from ...data.errors import InputError
 from ...data.fingerprint import size_and_time
+from ...data.paths import relative_path
 from ...data.timeline import runs
 from ...extract.decode.index import FrameIndex
 from ...extract.decode.pool import with_decoders
 from ...extract.decode.process import DecoderProcess
-from ...extract.frames import read_frames
 from ..events import Event
 from ..outputs import write_json
 from .mp4 import frame_clock, mp4_writer, plays_in_browsers
@@ -75,11 +75,17 @@ def prepare_media(subjects: Sequence[Subject], folder: Path, command: str, progr
         elif not os.path.exists(path):  # noqa: PTH110 (Path's raises where a folder is unreadable)
             media["problem"] = "The video was not found, so only its scores are shown."
         elif "stills" in media or path.suffix.lower() in _BROWSER_SUFFIXES:
-            # The first survives moving the report with the videos, and the second moving it alone.
-            path = path.resolve()
-            media["sources"] = [quote(os.fsencode(os.path.relpath(path, page_folder))), path.as_uri()]
+            media["sources"] = _sources(path.resolve(), page_folder)
         found.append(media)
     return found
+
+
+def _sources(video: Path, page_folder: Path) -> list[str]:
+    """Return a video's URLs. The first survives moving the page with the videos, the last moving it alone."""
+    relative = relative_path(video, page_folder)
+    if relative is None:
+        return [video.as_uri()]
+    return [quote(os.fsencode(relative.as_posix())), video.as_uri()]
 
 
 def preview_stretches(subject: Subject) -> list[list[float]]:
@@ -140,6 +146,8 @@ def _media(plan: _Plan, process: DecoderProcess) -> Media:
 
 
 def _render(plan: _Plan, process: DecoderProcess) -> Media:
+    from ...extract.frames import read_frames  # it imports PyTorch, which a page without videos does not need
+
     subject = plan.subject
     index = process.index(subject.video.path)
     clock = frame_clock(subject, index)

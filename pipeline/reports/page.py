@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...data.files import write_bytes
 from ..events import top_mean
+from ..names import escaped
 from .media import MEDIA_VIDEOS, PREVIEW_SECONDS, Media, prepare_media
 from .subject import Subject
 
@@ -68,7 +69,7 @@ def _video(subject: Subject, media: Media, scale: tuple[float, float], video_cou
 
     events = subject.strongest(min(_PAGE_EVENTS // video_count, _VIDEO_EVENTS))
     return {
-        "id": subject.video.id,
+        "id": escaped(subject.video.id),
         "labels": subject.video.labels,
         "group": subject.group,
         "note": subject.note,

@@ -7,8 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from ...data.video import Video
+from ..annotated_frames import frame_ranges
 from ..events import Event
-from ..scoring import VideoScores
+from ..names import escaped
+from ..video_scores import VideoScores
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ class Subject:
     @cached_property
     def truth(self) -> list[Truth]:
         timeline = self.scores.timeline
-        ranges = [(interval.label, *timeline.frame_range(interval)) for interval in self.video.events]
+        ranges = frame_ranges(timeline, self.video.events)
         return [
-            Truth(label or " + ".join(self.video.labels or ()), start, min(end, timeline.frame_count))
-            for label, start, end in ranges
+            Truth(
+                interval.label or " + ".join(self.video.labels or ()), start, min(end, timeline.frame_count)
+            )
+            for interval, (start, end) in zip(self.video.events, ranges, strict=True)
             if start < timeline.frame_count
         ]
 
@@ -52,9 +56,13 @@ class Subject:
     def edge_frames(self) -> np.ndarray:
         return self.scores.timeline.frame_edges
 
+    @cached_property
+    def _float_edge_frames(self) -> np.ndarray:
+        return self.edge_frames.astype(float)  # or `np.interp` would convert them for every event
+
     def seconds_at(self, frames: Sequence[int] | np.ndarray) -> np.ndarray:
         """Exact at the snippets' edges, and so at those of events."""
-        return np.interp(frames, self.edge_frames, self.edge_seconds)
+        return np.interp(frames, self._float_edge_frames, self.edge_seconds)
 
     def span_seconds(self, part: Event | Truth) -> list[float]:
         return self.seconds_at([part.start_frame, part.end_frame]).tolist()
@@ -77,5 +85,4 @@ class Subject:
 
 def as_text(name: str) -> str:
     """A name on one line. A file's may hold control characters, or bytes that are not UTF-8."""
-    escaped = name.encode(errors="backslashreplace").decode()
-    return "".join(" " if character < " " else character for character in escaped)
+    return "".join(" " if character < " " else character for character in escaped(name))

@@ -1,0 +1,35 @@
+"""One video's scores, from a model or from a file. Nothing here needs PyTorch."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from ..data.timeline import Timeline
+from .events import UNNAMED, Event, EventConfig, find_events
+
+
+@dataclass(frozen=True, eq=False)
+class VideoScores:
+    id: str
+    timeline: Timeline
+    scores: np.ndarray
+    """(snippets,): how anomalous each snippet is."""
+    class_scores: np.ndarray | None
+    """(snippets, classes), `normal` first; None from a scorer that does not name anomalies."""
+    _: KW_ONLY
+    attention: np.ndarray | None = None
+    """(snippets,), summing to 1: TACnet's attention weights."""
+    clusters: np.ndarray | None = None
+    """(snippets,): 1 where TACnet's clustering finds the likelier event, else 0. Normal videos have both."""
+
+    @property
+    def anomaly_class_scores(self) -> np.ndarray:
+        """(snippets, anomaly classes); without classes, the anomaly score as the only one."""
+        return self.scores[:, None] if self.class_scores is None else self.class_scores[:, 1:]
+
+    def find_events(self, classes: list[str], config: EventConfig, threshold: float) -> list[Event]:
+        """`classes` are those that the scorer was trained on or given, `normal` first."""
+        if not self.scores.max() > threshold:
+            return []
+        names = [UNNAMED] if self.class_scores is None and len(classes) > 2 else classes[1:]
+        return find_events(self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold)
