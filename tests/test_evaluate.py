@@ -1,5 +1,6 @@
 import importlib.util
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -200,3 +201,13 @@ def test_a_video_never_takes_the_scores_of_its_namesake(tmp_path):
     )
     with pytest.raises(InputError, match=r"test/1\.mp4 is missing"):
         evaluate_scores(tmp_path, tmp_path / "m.csv", {"train/1.mp4": np.ones(4)})
+
+
+def test_an_absent_videos_times_follow_its_stated_rate(tmp_path):
+    absent = replace(video("a.mp4", 50, (1, 2.5, "seconds")), fps=10)
+    scores = {"a.mp4": np.repeat([0, 1, 0], [10, 15, 25])}
+    result = evaluate_scores(tmp_path, [absent], scores, output=tmp_path / "out")
+    assert (result.auc, result.positive_frames) == (1, 15)
+    assert '"span":[1.0,2.5]' in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    with pytest.raises(InputError, match=r"a\.mp4"):
+        evaluate_scores(tmp_path, [replace(absent, fps=None)], scores)

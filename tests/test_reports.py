@@ -425,3 +425,14 @@ def test_evaluates_page_for_features_without_videos_or_events(tiny, tmp_path, vi
     expect(tab.locator("#false_alarms_per_hour b")).to_have_text(f"{result.false_alarms_per_hour:.1f}")
     expect(tab.locator(".notice")).to_contain_text("weaker than a trained model")
     expect(tab.locator(".lane.event").first).to_be_visible()
+
+
+def test_a_video_on_another_drive_is_found_by_its_whole_path(tmp_path, monkeypatch):
+    def across_drives(path, start):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    path = write_video(tmp_path / "a.mp4", 40)
+    with monkeypatch.context() as patch:
+        patch.setattr(os.path, "relpath", across_drives)
+        write_page(tmp_path / "out", [subject(path, np.arange(41) / 25)])
+    assert page_data(tmp_path / "out")["videos"][0]["sources"] == [path.resolve().as_uri()]
