@@ -182,7 +182,7 @@ class DecodeStage:
         with DecoderProcess(self._stages) as process:
             for request in self._waiting.take():
                 try:
-                    source = _source(request, process)
+                    source = _source(request, process, self._recipe)
                 except OSError as error:
                     self._finish(Failure(request, f"{error.strerror}; make it readable and run again"))
                 except InputError as error:
@@ -325,10 +325,11 @@ def _log_handover(index: FrameIndex, decoder: str, reason: object) -> None:
     log.info("%s: not decoded by %s (%s); PyAV decodes it on the CPU", index.path, decoder, reason)
 
 
-def _source(request: Request, process: DecoderProcess) -> Source:
+def _source(request: Request, process: DecoderProcess, recipe: Recipe) -> Source:
     path = request.video.path
     if not (path.is_file() or path.is_dir()):
         raise InputError(NO_SUCH_FILE)
     if request.known and request.known.fingerprint.matches(path):
         return request.known
-    return Source(Fingerprint.of(path), process.index(path))
+    stretch = recipe.sixteen_bit == "stretch"
+    return Source(Fingerprint.of(path), process.index(path, request.video.fps, stretch))

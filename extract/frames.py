@@ -45,7 +45,7 @@ def _decoded(
     process: DecoderProcess, index: FrameIndex, frame_numbers: np.ndarray
 ) -> Iterator[tuple[int, Tensor, Geometry]]:
     """Each frame as stored: (1, 3, H, W)."""
-    if index.packets or index.path.is_dir():  # any other index only forecasts the number of frames
+    if index.packets or index.images:  # any other index only forecasts the number of frames
         frame_numbers = frame_numbers[frame_numbers < len(index.edge_seconds) - 1]
     if not len(frame_numbers):
         return

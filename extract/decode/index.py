@@ -12,16 +12,17 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from ...data.errors import InputError
-from ...data.frame_folders import numbered_images
-from ...data.timeline import DEFAULT_FPS
 from .container import ends_early, frame_edge_seconds, has_unread_fragments, longest_gap_seconds, open_video
+from .stretch import Stretch
 from .survey import Survey, survey_packets
 from .tonemap import needs_mapping
 from .units import UnitSyntax
 
 NO_SUCH_FILE = "no such file; correct the path, which in a manifest is relative to the manifest"
 NO_FRAMES = "no frame of it can be decoded; replace or remove it"
-_NVDEC_CODECS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg2video", "mpeg4", "vc1")
+# Their standards fix every pixel. MPEG-2 and MPEG-4 Part 2 let each decoder round in its own way,
+# and FFmpeg's VC-1 decoder is not known to be exact.
+_NVDEC_CODECS = ("h264", "hevc", "vp8", "vp9", "av1")
 # These pass over what they cannot parse, and say so only in their log.
 _SILENT_DEMUXERS = ("matroska", "flv", "asf", "mxf")
 _MAX_DISPLACEMENT_FRAMES = 64  # between coding and display order; more is a clock that jumped back
@@ -55,6 +56,18 @@ class Roster:
 
 
 @dataclass(frozen=True, eq=False)
+class ImageTable:
+    """The frames of a folder."""
+
+    names: list[str]
+    bad_frames: frozenset[int]
+    """Those whose images are known to be unreadable before any is decoded."""
+    fps: float | None
+    stretch: Stretch | None
+    """Without it, a 16-bit image keeps its top byte."""
+
+
+@dataclass(frozen=True, eq=False)
 class FrameIndex:
     path: Path
     edge_seconds: np.ndarray
@@ -64,14 +77,15 @@ class FrameIndex:
     packets: PacketTable | None = None
     roster: Roster = field(default_factory=Roster)
     decord_obstacle: str | None = "it is not H.264 or HEVC in MP4, MOV or MKV"
+    codec: str | None = None
+    """The name of the format, not of its decoder: `av1`, not `libdav1d`."""
+    images: ImageTable | None = None
+    sixteen_bit: bool = False
+    """Whether this is a folder with grey images of more than 8 bits, stretched or not."""
 
 
 def index_video(path: Path, pulse: Callable[[], None] = lambda: None) -> FrameIndex:
-    """Calls `pulse` for each packet, as a sign of life."""
-    if path.is_dir():
-        if not (images := numbered_images(path)):
-            raise InputError("the folder holds no numbered images; list a video or a folder of frames")
-        return FrameIndex(path, np.arange(len(images) + 1) / DEFAULT_FPS)
+    """Indexes a video file. Calls `pulse` for each packet, as a sign of life."""
     if not path.is_file():
         raise InputError(NO_SUCH_FILE)
     if path.stat().st_size == 0:
@@ -116,10 +130,11 @@ def index_video(path: Path, pulse: Callable[[], None] = lambda: None) -> FrameIn
             path,
             frame_edge_seconds(container, stream, pts),
             frame_pixels=codec.width * codec.height,
-            suits_nvdec=plain and codec.name in _NVDEC_CODECS and not roster.suspect,
+            suits_nvdec=plain and codec.codec.canonical_name in _NVDEC_CODECS and not roster.suspect,
             packets=table,
             roster=roster,
             decord_obstacle=next((reason for reason, holds in decord_obstacles.items() if holds), None),
+            codec=codec.codec.canonical_name,
         )
 
 

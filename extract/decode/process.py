@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ...data.errors import InputError
 from ..stages import Stages
 from .index import FrameIndex
+from .messages import IndexRequest, ReadRequest
 from .pictures import Pictures, Tally
 from .spans import Span
 
@@ -44,15 +45,16 @@ class DecoderProcess:
     def start(self) -> None:
         self._process = self._process or self._start()
 
-    def index(self, path: Path) -> FrameIndex:
-        (index,) = self._ask(path.absolute())
+    def index(self, path: Path, fps: float | None = None, stretch: bool = True) -> FrameIndex:
+        """`fps` and `stretch` are a folder's frame rate, and whether its 16-bit images are stretched."""
+        (index,) = self._ask(IndexRequest(path.absolute(), fps, stretch))
         return index
 
     def read(self, span: Span, decoder: str = "pyav") -> Iterator[Pictures["Tensor"] | Tally]:
         """Pixels are uint8 RGB (frames, 3, height, width) on the device. `decoder` may be `decord`."""
-        return self._ask((span, decoder))
+        return self._ask(ReadRequest(span, decoder))
 
-    def _ask(self, request: object) -> Iterator[Any]:
+    def _ask(self, request: IndexRequest | ReadRequest) -> Iterator[Any]:
         self.start()
         process = self._process
         answered = False

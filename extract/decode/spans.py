@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .index import FrameIndex, PacketTable, Roster
+from .index import FrameIndex, ImageTable, PacketTable, Roster
 
 _MIN_SPAN_PIXELS = 400e6  # about a second of one core's decoding
 
@@ -33,6 +33,8 @@ class Span:
     chunk_frames: int = 32
     """The most frames handed on at once: more spread the cost of a message, fewer take less memory."""
     roster: Roster = field(default_factory=Roster)
+    codec: str | None = None
+    images: ImageTable | None = None
 
 
 def plan_spans(
@@ -46,7 +48,9 @@ def plan_spans(
     """
     table = index.packets
     if table is None:
-        return [(slice(0, len(clips)), Span(index.path, np.unique(clips[clips >= 0]), roster=index.roster))]
+        wanted = np.unique(clips[clips >= 0])
+        whole = Span(index.path, wanted, roster=index.roster, codec=index.codec, images=index.images)
+        return [(slice(0, len(clips)), whole)]
     row_edges = [0]
     if clips.min() >= 0:
         first_packets = table.group_edges[table.group_of(clips[:, 0])]

@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import av
@@ -23,25 +22,29 @@ from ...data.errors import InputError
 from .decord_reader import read_with_decord
 from .display import to_rgb
 from .index import index_video
+from .messages import IndexRequest, ReadRequest
 from .pictures import DeclinedError, Pictures
 from .reader import PlanMismatchError, read_span
-from .spans import Span
 
 
-def _replies(request: tuple[Span, str] | Path, pulse: Callable[[], None]) -> Iterable[object]:
-    if isinstance(request, Path):
-        return [index_video(request, pulse)]
-    span, decoder = request
-    if span.path.is_dir():
-        from .images import read_images  # Pillow would add to every decoder's start-up
+def _replies(request: IndexRequest | ReadRequest, pulse: Callable[[], None]) -> Iterable[object]:
+    if isinstance(request, IndexRequest):
+        if not request.path.is_dir():
+            return [index_video(request.path, pulse)]
+        from .images import index_images  # Pillow would add to every decoder's start-up
 
-        return read_images(span)
-    if decoder == "decord":
+        return [index_images(request.path, request.fps, request.stretch, pulse)]
+    span = request.span
+    if span.images:
+        from .images import read_images
+
+        return read_images(span, span.images, pulse)
+    if request.decoder == "decord":
         return read_with_decord(span)
     return read_span(span, partial(to_rgb, reformatter=VideoReformatter()), pulse=pulse)
 
 
-def _answer(request: tuple[Span, str] | Path, pulse: Callable[[], None]) -> Iterator[object]:
+def _answer(request: IndexRequest | ReadRequest, pulse: Callable[[], None]) -> Iterator[object]:
     try:
         yield from _replies(request, pulse)
     except (InputError, DeclinedError, PlanMismatchError) as error:
