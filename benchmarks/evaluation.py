@@ -43,7 +43,7 @@ CASES = {
     "most": Size(50_000, 240),
     "classes": Size(3_000, 240, classes=200),
     "long-small": Size(1, 500_000, events=5_000),
-    "long": Size(1, 2_000_000, events=20_000),
+    "long": Size(1, 2_000_000, events=5_000),
 }
 SCORERS = ("scores", "classes", "vadclip", "model", "descriptions")
 
