@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
-from stores import labelled_store
+from stores import labelled_store, make_frame_folder
 from videos import write_video
 
 from lasvad.data import InputError, Video
@@ -203,11 +203,16 @@ def test_a_video_never_takes_the_scores_of_its_namesake(tmp_path):
         evaluate_scores(tmp_path, tmp_path / "m.csv", {"train/1.mp4": np.ones(4)})
 
 
-def test_an_absent_videos_times_follow_its_stated_rate(tmp_path):
-    absent = replace(video("a.mp4", 50, (1, 2.5, "seconds")), fps=10)
+@pytest.mark.parametrize("name", ["absent.mp4", "images"])
+def test_times_follow_the_stated_rate_where_no_file_gives_one(tmp_path, name):
+    make_frame_folder(tmp_path / "images", 50)
+    stated = replace(video("a.mp4", 50, (1, 2.5, "seconds")), path=tmp_path / name, fps=10)
     scores = {"a.mp4": np.repeat([0, 1, 0], [10, 15, 25])}
-    result = evaluate_scores(tmp_path, [absent], scores, output=tmp_path / "out")
+    result = evaluate_scores(tmp_path, [stated], scores, output=tmp_path / "out")
     assert (result.auc, result.positive_frames) == (1, 15)
     assert '"span":[1.0,2.5]' in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+
+
+def test_times_in_an_absent_video_without_a_rate_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"a\.mp4"):
-        evaluate_scores(tmp_path, [replace(absent, fps=None)], scores)
+        evaluate_scores(tmp_path, [video("a.mp4", 50, (1, 2.5, "seconds"))], {"a.mp4": np.ones(50)})

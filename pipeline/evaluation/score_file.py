@@ -134,8 +134,9 @@ def read_scores(
 
 
 def video_times(videos: Sequence[Video], progress: bool) -> dict[Path, np.ndarray | InputError]:
-    """Read the videos' frame times, as `frame_times` gives them."""
-    return frame_times(sorted({video.path for video in videos}), progress)
+    """Read the videos' frame times, those of a folder of images at its stated rate."""
+    rates = {video.path: video.fps for video in videos if video.fps}
+    return frame_times(sorted({video.path for video in videos}), progress, fps=rates)
 
 
 def _match_keys(video_ids: Sequence[str], keys: set[str]) -> tuple[dict[str, str], dict[str, str]]:
