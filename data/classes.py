@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from .errors import InputError
+from .description_files import Descriptions as Descriptions
+from .description_files import read_descriptions as read_descriptions
 from .settings import read_mapping
 from .video import NORMAL, class_key
-
-Descriptions = dict[str, list[str]]
-"""Sentences for each class, `normal` first."""
 
 _NAME_TEMPLATES = ("a photo of {}.", "a video still of {}.", "surveillance camera footage of {}.")
 
@@ -23,11 +21,7 @@ def name_prompts(name: str) -> list[str]:
 
 def describe(names: Sequence[str], own: Mapping[str, list[str]] | None = None) -> Descriptions:
     """For `normal` and each name: the user's sentences, else the shipped ones, else the name's prompts."""
-    known = {
-        class_key(alias): entry["descriptions"]
-        for name, entry in _shipped().items()
-        for alias in [name, *entry.get("aliases", [])]
-    }
+    known = _shipped_by_key()
     known |= {class_key(name): sentences for name, sentences in (own or {}).items() if sentences}
     anomalies = {class_key(name): name for name in names if class_key(name) != NORMAL}
     return {name: known.get(class_key(name)) or name_prompts(name) for name in [NORMAL, *anomalies.values()]}
@@ -38,22 +32,17 @@ def shipped_classes() -> list[str]:
     return [name for name in _shipped() if name not in (NORMAL, "campus anomaly")]
 
 
-def read_descriptions(path: Path) -> Descriptions:
-    """A YAML or JSON file that maps each class to a sentence or a list of sentences."""
-    descriptions: Descriptions = {}
-    spelling: dict[str, str] = {}
-    for name, value in read_mapping(path).items():
-        sentences = [value] if isinstance(value, str) else value or []
-        if not isinstance(sentences, list) or not all(isinstance(sentence, str) for sentence in sentences):
-            raise InputError(
-                f"{path}: '{name}' is {value!r:.60}; give a sentence or a list of sentences, "
-                "in quotes if they hold a colon"
-            )
-        own = descriptions.setdefault(spelling.setdefault(class_key(name), name.strip()), [])
-        own += [sentence.strip() for sentence in sentences if sentence.strip()]
-    if not descriptions:
-        raise InputError(f"{path}: names no classes; write lines such as `fire: flames in a room`")
-    return descriptions
+def is_shipped(name: str) -> bool:
+    """Whether descriptions ship for a class of this name."""
+    return class_key(name) in _shipped_by_key()
+
+
+def _shipped_by_key() -> Descriptions:
+    return {
+        class_key(alias): entry["descriptions"]
+        for name, entry in _shipped().items()
+        for alias in [name, *entry.get("aliases", [])]
+    }
 
 
 @cache

@@ -1,77 +1,60 @@
-"""A dataset is a video, a folder of videos, or a CSV manifest."""
+"""A dataset is a video, a folder of videos, a manifest, or a list of these."""
 
-import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from itertools import takewhile
+from pathlib import Path, PurePath
 
-from .claims import claimed_names
-from .errors import InputError, some_of
-from .files import PathLike, visible_entries
-from .frame_folders import IMAGE_SUFFIXES, numbered_images
-from .manifest import parse_labels, read_manifest
-from .video import Video, class_key
+from .errors import InputError, closest, some_of
+from .files import PathLike
+from .folders import VIDEO_SUFFIXES as VIDEO_SUFFIXES
+from .folders import read_folder
+from .labels import class_key, is_normal, names_in
+from .manifest import read_manifest
+from .relabelling import resolve_labels
+from .tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
+from .video import Video, class_names, require_frame_rate
 
-log = logging.getLogger(__name__)
+_MANIFEST_SUFFIXES = TEXT_SUFFIXES | WORKBOOK_SUFFIXES
+_OTHER_SPREADSHEET_SUFFIXES = frozenset({".numbers", ".ods", ".xls", ".xlsb"})
 
-VIDEO_SUFFIXES = frozenset(
-    {".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264"}
-    | {".h265", ".hevc", ".m1v", ".m2ts", ".m2v", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mod", ".mov", ".mp4"}
-    | {".mpeg", ".mpg", ".mts", ".mxf", ".ogm", ".ogv", ".qt", ".rm", ".rmvb", ".ts", ".vob", ".webm"}
-    | {".wmv", ".y4m"}
-)
-_MANIFEST_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
-_SPREADSHEET_SUFFIXES = frozenset({".numbers", ".ods", ".xls", ".xlsx"})
-_COMPANION_SUFFIXES = {"", ".db", ".h5", ".json", ".md", ".npy", ".npz", ".srt", ".xml", ".yaml"}
-
-DatasetLike = PathLike | Sequence[Video]
+DatasetLike = PathLike | Video | Iterable[PathLike | Video]
 
 
 def read_dataset(
     dataset: DatasetLike, *, normal: str | Sequence[str] = (), fps: float | None = None
 ) -> list[Video]:
-    """The videos of a dataset, each class and group spelt one way. A list of `Video` is taken as it is."""
-    videos = _read(Path(dataset)) if isinstance(dataset, str | os.PathLike) else list(dataset)
-    videos = _with_options(videos, normal, fps)
-    if len({video.id for video in videos}) < len(videos):
-        raise InputError("two videos share an id; give each its own")
-    videos = [replace(video, group=str(video.group).casefold()) if video.group else video for video in videos]
-    spelling: dict[str, str] = {}
-    return [
-        replace(video, labels=tuple(spelling.setdefault(class_key(name), name) for name in video.labels))
-        if video.labels
-        else video
-        for video in videos
-    ]
+    """List the videos of a dataset, each class and group spelt one way.
+
+    `normal` gives other names for the negative class, and `fps` the rate of frame folders that have none.
+    A `Video` keeps its id. Videos that are found by path get longer ids if theirs would clash.
+    """
+    items = _items(dataset)
+    videos = _read_items(items, normal, fps)
+    if len(items) > 1 and not all(isinstance(item, Video) for item in items):
+        videos = _with_distinct_ids(videos, fixed={item.path for item in items if isinstance(item, Video)})
+    seen: set[str] = set()
+    for video in videos:
+        if video.id in seen:
+            raise InputError(f"two videos share an id, {video.id}; give each its own")
+        seen.add(video.id)
+    return videos
+
+
+def read_datasets(
+    datasets: DatasetLike, *, normal: str | Sequence[str] = (), fps: float | None = None
+) -> list[Video]:
+    """List each file of several datasets once. Where ids would clash, all become paths below one folder."""
+    videos = _read_items(_items(datasets), normal, fps)
+    if not videos:
+        raise InputError("no videos were given; name a video, a folder of videos or a CSV manifest")
+    return _with_distinct_ids(videos, fixed=set())
 
 
 def dataset_name(dataset: DatasetLike) -> str:
     """What messages call a dataset."""
     return str(dataset) if isinstance(dataset, str | os.PathLike) else "the dataset"
-
-
-def _with_options(videos: list[Video], normal: str | Sequence[str], fps: float | None) -> list[Video]:
-    keys = {class_key(name) for name in ([normal] if isinstance(normal, str) else normal)}
-    if unknown := keys - {class_key(name) for video in videos for name in video.labels or ()}:
-        raise InputError(f"--normal {some_of(sorted(unknown))}: no video has that label; check the name")
-    videos = [replace(v, labels=()) if keys & set(map(class_key, v.labels or ())) else v for v in videos]
-    return [replace(video, fps=video.fps or fps) for video in videos] if fps else videos
-
-
-def read_datasets(
-    datasets: Sequence[PathLike | Video], *, normal: str | Sequence[str] = (), fps: float | None = None
-) -> list[Video]:
-    """The videos of several datasets. Where ids would clash, all become paths below the common folder."""
-    videos = [v for each in datasets for v in read_dataset([each] if isinstance(each, Video) else each)]
-    if not videos:
-        raise InputError("no videos were given; name a video, a folder of videos or a CSV manifest")
-    videos = _with_options(videos, normal, fps)
-    by_path = {os.path.normpath(video.path.absolute()): video for video in videos}
-    if len({video.id for video in by_path.values()}) == len(by_path):
-        return list(by_path.values())
-    root = os.path.commonpath(list(by_path))
-    return [replace(video, id=Path(path).relative_to(root).as_posix()) for path, video in by_path.items()]
 
 
 def require_dataset(path: PathLike) -> None:
@@ -81,42 +64,109 @@ def require_dataset(path: PathLike) -> None:
         )
 
 
-def _read(path: Path) -> list[Video]:
-    require_dataset(path)
-    if not path.is_dir():
-        if path.suffix.lower() in _SPREADSHEET_SUFFIXES:
-            raise InputError(f"{path}: spreadsheets are not read; save it as 'CSV UTF-8'")
-        return read_manifest(path) if path.suffix.lower() in _MANIFEST_SUFFIXES else [Video(path.name, path)]
-    videos = []
-    passed_over: set[str] = set()
-    for found in _walk(path, frozenset(), passed_over):
-        parts = found.relative_to(path).parts or (path.resolve().name,)
-        labels = parse_labels(parts[0]) if len(parts) > 1 else None
-        videos.append(Video("/".join(parts), found, labels))
-    if not videos:
-        raise InputError(
-            f"{path}: holds no videos; use usual extensions (.mp4, .avi, ...) or list them in a manifest"
-        )
-    if odd := sorted(passed_over - IMAGE_SUFFIXES - _MANIFEST_SUFFIXES - _COMPANION_SUFFIXES):
-        log.warning(
-            "%s: passed over %s files; if they are videos, list them in a manifest", path, some_of(odd)
-        )
-    return videos
-
-
-def _walk(folder: Path, ancestors: frozenset[Path], passed_over: set[str]) -> Iterator[Path]:
-    if folder.resolve() in ancestors:  # a link that leads back up
-        return
-    found: list[Path] = []
-    results = claimed_names(folder)  # previews and clips are not footage
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            found += (
-                [] if entry.name in results else _walk(entry, ancestors | {folder.resolve()}, passed_over)
+def _items(dataset: object) -> list[Path | Video]:
+    # Iterating over a mapping or a data frame would give its keys, and lose what they map to.
+    is_whole = isinstance(dataset, str | bytes | Mapping) or hasattr(dataset, "columns")
+    given = dataset if isinstance(dataset, Iterable) and not is_whole else [dataset]
+    items: list[Path | Video] = []
+    for item in given:
+        if not isinstance(item, str | os.PathLike | Video) or item == "":
+            shown = " ".join(repr(item).split())
+            raise InputError(
+                f"{shown:.60} is not a dataset; give the path of a video, a folder or a manifest, "
+                "or a list of paths or of `Video`"
             )
-        elif entry.suffix.lower() in VIDEO_SUFFIXES:
-            found.append(entry)
-        else:
-            passed_over.add(entry.suffix.lower())
-    # Images beside videos are their thumbnails, not another video.
-    yield from found or ([folder] if numbered_images(folder) else [])
+        items.append(item if isinstance(item, Video) else Path(item))
+    return items
+
+
+def _read_items(items: list[Path | Video], normal: str | Sequence[str], fps: float | None) -> list[Video]:
+    require_frame_rate(fps)
+    normal_names = _normal_names(normal)
+    given = [item for item in items if isinstance(item, Video)]
+    labels_seen = set(class_names(given))
+    resolved = iter(resolve_labels(given, normal_names, dataset_name(given)))
+    videos = []
+    for item in items:
+        if isinstance(item, Video):
+            videos.append(next(resolved))
+            continue
+        is_manifest = item.suffix.lower() in _MANIFEST_SUFFIXES and item.is_file()
+        found = read_manifest(item) if is_manifest else _read_footage(item, normal_names)
+        labels_seen.update(class_names(found))
+        videos += resolve_labels(found, normal_names, str(item), is_manifest=is_manifest)
+    _require_matches(normal_names, labels_seen, dataset_name(items[0] if len(items) == 1 else items))
+    return _tidied(videos, fps)
+
+
+def _read_footage(path: Path, normal_keys: Mapping[str, str]) -> list[Video]:
+    require_dataset(path)
+    if path.is_dir():
+        return read_folder(path, normal_keys)
+    if path.suffix.lower() in _OTHER_SPREADSHEET_SUFFIXES:
+        raise InputError(f"{path}: this kind of spreadsheet is not read; save it as .xlsx or CSV")
+    return [Video(path.name, path)]
+
+
+def _normal_names(normal: object) -> dict[str, str]:
+    """The other names for the negative class, by their class keys."""
+    if normal is None:
+        return {}
+    texts = normal if isinstance(normal, Iterable) and not isinstance(normal, str) else [normal]
+    return {class_key(name): name for text in texts for name in names_in(str(text)) if not is_normal(name)}
+
+
+def _require_matches(normal_names: Mapping[str, str], labels: set[str], source: str) -> None:
+    keys = set(map(class_key, labels))
+    for key, name in normal_names.items():
+        if key not in keys:
+            remedy = f"choose from {some_of(sorted(labels), 10)}" if labels else "leave the option out"
+            if meant := closest(name, labels):
+                remedy = f"did you mean '{meant}'?"
+            raise InputError(f"{source}: no video has the label '{name}' that --normal names; {remedy}")
+
+
+def _tidied(videos: list[Video], fps: float | None) -> list[Video]:
+    """The videos with each class and group spelt one way, and with `fps` where they have no rate."""
+    spelling: dict[str, str] = {}
+    tidied = []
+    for video in videos:
+        labels = video.labels and tuple(spelling.setdefault(class_key(name), name) for name in video.labels)
+        group = None if video.group is None else str(video.group).casefold()
+        rate = video.fps or fps
+        is_tidy = (labels, group, rate) == (video.labels, video.group, video.fps)
+        tidied.append(video if is_tidy else replace(video, labels=labels, group=group, fps=rate))
+    return tidied
+
+
+def _with_distinct_ids(videos: list[Video], fixed: set[Path]) -> list[Video]:
+    """Each file once. If ids clash, they become paths below the common folder, except for `fixed` files."""
+    by_path: dict[str, Video] = {}
+    for video in videos:
+        path = os.path.normpath(video.path.absolute())
+        by_path[path] = _merged(by_path[path], video) if path in by_path else video
+    if len({video.id for video in by_path.values()}) == len(by_path):
+        return list(by_path.values())
+    ids = ids_below_common_folder([PurePath(path) for path in by_path])
+    return [
+        video if video.path in fixed else replace(video, id=video_id)
+        for video, video_id in zip(by_path.values(), ids, strict=True)
+    ]
+
+
+def _merged(first: Video, again: Video) -> Video:
+    """One file that was given twice. Neither mention erases a label or a split that only the other has."""
+    return replace(
+        again,
+        labels=first.labels if again.labels is None else again.labels,
+        split=again.split or first.split,
+        events=again.events or first.events,
+        group=again.group or first.group,
+    )
+
+
+def ids_below_common_folder(paths: Sequence[PurePath]) -> list[str]:
+    """Absolute paths without the folders that all share. Paths on different drives stay whole."""
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    return [type(path)(*path.parts[shared:]).as_posix() for path in paths]

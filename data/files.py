@@ -1,5 +1,7 @@
 """Reading text, and writing files so that an interruption never leaves half of one."""
 
+import io
+import math
 import os
 import re
 import secrets
@@ -12,15 +14,22 @@ from .errors import InputError
 
 PathLike = str | os.PathLike[str]
 _ABANDONED_SECONDS = 24 * 3600
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference: nearly any bytes are valid Windows-1252
 
 
 def read_text(path: Path) -> str:
+    """Read a UTF-8, UTF-16 or Windows-1252 file, with every kind of line end as `\\n`."""
+    from charset_normalizer import from_path
+
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')") from error
+        # File names and numbers are not prose, so no reading is rejected for looking untidy.
+        readings = from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from error
+    if not readings:
+        raise InputError(f"{path}: not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
+    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
+    return io.StringIO(text, newline=None).read()
 
 
 @contextmanager

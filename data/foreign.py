@@ -1,30 +1,20 @@
 """Files that belong to the user or to another program: finding them, reading them, and sparing them."""
 
 import tokenize
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from .errors import InputError
-from .files import visible_entries, write_bytes
+from .files import write_bytes
+from .walking import walk
 
 
 def files_below(folder: Path) -> list[Path]:
     """The visible files at any depth, links followed, in name order."""
     if not folder.exists():
         raise InputError(f"{folder}: no such folder; check the path")
-    return list(_walk(folder, frozenset()))
-
-
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    if folder.resolve() in ancestors:  # a link that leads back up
-        return
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            yield from _walk(entry, ancestors | {folder.resolve()})
-        else:
-            yield entry
+    return sorted(folder.joinpath(*parts, name) for parts, names in walk(folder) for name in names)
 
 
 def map_array(path: Path) -> np.ndarray:

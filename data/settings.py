@@ -29,12 +29,27 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
-    text = re.sub(r"(?m)^```\w*\s*?$", "", read_text(path))  # a language model's answer comes fenced
+class _TextLoader(_Loader):
+    """Values stay as typed too, unless they are empty."""
+
+
+for _kind in ("bool", "float", "int", "timestamp", "value"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _TextLoader.construct_yaml_str)
+
+
+def parse_text(text: str, path: Path, *, as_text: bool = False) -> Any:
+    """Parse the YAML or JSON of the file `path`. With `as_text`, YAML makes no numbers, dates or booleans."""
     try:
-        content = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, _Loader)
+        if path.suffix.lower() == ".json":
+            return json.loads(text)
+        return yaml.load(text, _TextLoader if as_text else _Loader)
     except (yaml.YAMLError, json.JSONDecodeError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}; correct the syntax there") from error
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    text = re.sub(r"(?m)^```\w*\s*?$", "", read_text(path))  # a language model's answer comes fenced
+    content = parse_text(text, path)
     if not isinstance(content, dict | None):
         raise InputError(f"{path}: expected `name: value` lines, found {type(content).__name__}")
     return content or {}

@@ -1,12 +1,14 @@
 """Choosing the videos to train on and the videos to select on."""
 
 import logging
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from .errors import InputError, some_of
+from .labels import may_mean_normal
 from .video import Video, class_names
 
 log = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ def require_both_kinds(videos: Sequence[Video], source: str, role: str) -> None:
     if all(video.labels for video in videos):
         raise InputError(
             f"{source}: no normal {role} videos (the labels are {some_of(class_names(videos))}); "
-            "label ordinary videos `normal`, or put them in a subfolder of that name"
+            "name the class of ordinary videos with --normal, or label them `normal`"
         )
 
 
@@ -99,8 +101,16 @@ def evaluation_split(videos: Sequence[Video], source: str, split: str | None) ->
 
 
 def require_labels(videos: Sequence[Video], source: str) -> None:
+    """Refuse videos without a label, and an anomaly class that is probably the negative one."""
     if unlabelled := [video.id for video in videos if video.labels is None]:
         raise InputError(
             f"{source}: no label for {some_of(unlabelled)}; fill in a `label` column, "
             "or sort the videos into one subfolder per class and one named `normal`"
         )
+    classes = class_names(videos)
+    for name in classes:
+        if may_mean_normal(name, classes):
+            raise InputError(
+                f"{source}: '{name}' would count as an anomaly; if its videos are ordinary, "
+                f"give --normal {shlex.quote(name)}, and otherwise rename the class"
+            )

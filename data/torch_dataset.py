@@ -21,22 +21,32 @@ class StoreDataset(Dataset[dict[str, Any]]):
     """Each item is a video: `id`, `features` (snippets, crops, dim), `frames` and `seconds` (snippets, 2).
 
     With a `dataset`, the items are its videos in `split`, and also have `labels`, multi-hot over `classes`.
+    `normal` gives other names for the negative class.
     """
 
     def __init__(
-        self, store: Store | PathLike, dataset: DatasetLike | None = None, split: str = "all"
+        self,
+        store: Store | PathLike,
+        dataset: DatasetLike | None = None,
+        split: str = "all",
+        *,
+        normal: str | Sequence[str] = (),
     ) -> None:
         self.store = store if isinstance(store, Store) else Store(store)
         self.ids, self.classes = list(self.store), []
         self._labels: list[list[bool]] = []
         if dataset is not None:
-            listed, name = read_dataset(dataset), dataset_name(dataset)
+            listed, name = read_dataset(dataset, normal=normal), dataset_name(dataset)
             videos = rows_of_split(listed, name, split)
             require_labels(videos, name)
             self.ids, self.classes = [video.id for video in videos], [NORMAL, *class_names(listed)]
             self._labels = [label_vector(video, self.classes) for video in videos]
         elif split != "all":
             raise InputError(f"{self.store.path}: a store has no '{split}' split; also give its dataset")
+        elif normal:
+            raise InputError(
+                f"{self.store.path}: a store has no labels to call normal; also give its dataset"
+            )
         if missing := [video_id for video_id in self.ids if video_id not in self.store]:
             raise InputError(f"{self.store.path}: lacks {some_of(missing)}; extract the dataset into it")
 
