@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from videos import write_video
 
 from lasvad.data import InputError, Store, Video
 from lasvad.extract import extract, hardware, workers
+from lasvad.extract.cluster import ray_workers
 from lasvad.extract.parts import balanced_parts, part_of
 
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs Ray")
@@ -110,9 +112,16 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.fixture
-def cluster(monkeypatch):
-    """The address of a real Ray cluster on loopback, and its first process."""
+@pytest.fixture(scope="module")
+def client_port():
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def cluster(request, client_port):
+    """The address of a real Ray cluster on loopback, and its first process. Its GPUs are only claimed."""
+    monkeypatch = pytest.MonkeyPatch()  # one cluster serves all tests, as a process keeps its first token
+    request.addfinalizer(monkeypatch.undo)
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on Linux too, this keeps Ray on loopback
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
@@ -121,8 +130,10 @@ def cluster(monkeypatch):
     with tempfile.TemporaryDirectory() as folder:  # pytest's own paths are too long for Ray's sockets
         command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}"]
         command += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", f"--temp-dir={folder}"]
-        command += ["--num-cpus=2", "--num-gpus=0", "--object-store-memory=100000000"]
+        command += ["--num-cpus=2", "--num-gpus=2"]
+        command += ["--object-store-memory=100000000", f"--ray-client-server-port={client_port}"]
         environment = os.environ | {"PYTHONUNBUFFERED": "1"}
+        environment.pop("CUDA_VISIBLE_DEVICES", None)
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as head:
             try:
                 assert any("runtime started" in line for line in head.stdout)
@@ -152,7 +163,7 @@ def test_ray_survives_a_killed_worker(alone, tmp_path, cluster, monkeypatch):
     killer = threading.Thread(target=kill_a_worker_that_is_decoding)
     killer.start()
     try:
-        result = extract(alone[0], tmp_path, **OPTIONS, ray=address)
+        result = extract(alone[0], tmp_path, **OPTIONS, device="cpu", ray=address)
     finally:
         done.set()
         killer.join()
@@ -165,3 +176,52 @@ def test_ray_survives_a_killed_worker(alone, tmp_path, cluster, monkeypatch):
 def test_a_cluster_that_is_not_there_is_refused(alone, tmp_path):
     with pytest.raises(InputError, match="no Ray cluster answers"):
         extract(alone[0], tmp_path, **OPTIONS, ray=f"127.0.0.1:{free_port()}")
+
+
+@needs_ray
+def test_each_ray_worker_keeps_one_gpu_and_a_deadly_part_is_tried_four_times(tmp_path, cluster, monkeypatch):
+    class Telling:
+        """Stands in for the actor's work, which would need a real GPU."""
+
+        def started(self):
+            pass
+
+        def extract_part(self, work, videos, device, cores):
+            if videos[0].id == "deadly":
+                (work / str(os.getpid())).touch()
+                os._exit(1)
+            return {"process": os.getpid(), "gpu": os.environ["CUDA_VISIBLE_DEVICES"]}
+
+    monkeypatch.setattr("lasvad.extract.cluster._Actor", Telling)
+    parts = [[Video(str(number), Path("v"))] for number in range(12)]
+    with ray_workers(cluster[0], "auto") as pool:
+        assert pool.name == "2 Ray workers (cuda)"
+        jobs = [
+            {(told["process"], told["gpu"]) for _, told in pool.run(tmp_path, parts)},
+            {(told["process"], told["gpu"]) for _, told in pool.run(tmp_path, parts)},
+        ]
+        outcomes = {
+            part[0].id: told for part, told in pool.run(tmp_path, [[Video("deadly", Path("v"))], *parts])
+        }
+    for pairs in jobs:
+        processes, gpus = map(set, zip(*pairs, strict=True))
+        assert len(processes) == len(gpus) == len(pairs)
+        assert gpus <= {"0", "1"}
+    assert not dict(jobs[0]).keys() & dict(jobs[1]).keys()
+    assert "kept dying" in outcomes.pop("deadly")["deadly"]
+    assert (len(outcomes), len(list(tmp_path.iterdir()))) == (12, 4)
+
+
+@needs_ray
+def test_a_machine_that_is_no_node_is_told_a_remedy_that_works(
+    alone, tmp_path, cluster, client_port, monkeypatch
+):
+    from ray._private import services
+
+    monkeypatch.setattr(services, "find_node_ids", set)  # as on another machine
+    impatient = partial(services.get_node_to_connect_for_driver, timeout_seconds=1)
+    monkeypatch.setattr(services, "get_node_to_connect_for_driver", impatient)
+    with pytest.raises(InputError, match=r"not one of its nodes; use --ray ray://127\.0\.0\.1:10001"):
+        extract(alone[0], tmp_path, **OPTIONS, ray=cluster[0])
+    result = extract(alone[0], tmp_path, **OPTIONS, device="cpu", ray=f"ray://127.0.0.1:{client_port}")
+    assert_same_store(result.store, alone[1].store)
