@@ -65,6 +65,14 @@ def test_what_nvdec_cannot_decode_goes_to_the_cpu(tmp_path):
     assert [shown_numbers(pixels_of(result)) for result in results] == [[0, 16, 32]] * 3
 
 
+def test_av1_gives_the_pixels_of_the_cpu_wherever_it_is_decoded(tmp_path):
+    path = write_video(tmp_path / "av1.mp4", size=SIZE, codec="libsvtav1")
+    (result,) = run([path], PixelEncoder(256, "cuda:0"), "nvdec")
+    assert torch.equal(pixels_of(result, 256), plain_decode(path)[::16])
+    if result.decoder != "nvdec":
+        pytest.skip("NVDEC declined AV1, which not every GPU decodes")
+
+
 def test_many_decoders_at_once_mix_nothing_up(tmp_path):
     path = write_video(tmp_path / "v.mp4", 600, size=SIZE, options={"g": "30", "preset": "veryfast"})
     expected = plain_decode(path)[::16]

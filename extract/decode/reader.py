@@ -9,6 +9,7 @@ from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
+from . import av1
 from .container import open_video, require_supported_size
 from .display import geometry_of
 from .pictures import Pictures, Pixels, Tally
@@ -35,12 +36,21 @@ def read_span(
 
     Calls `pulse` for each packet, as a sign of life: wanted frames may lie many minutes of work apart.
     """
-    with open_video(span.path, hwaccel, span.roster.by_index) as (container, stream):
-        if span.packets is None:
-            items = every_frame(container, stream, span, tolerate_damage=hwaccel is None, pulse=pulse)
-        else:
-            items = _planned_frames(container, stream, span.packets, pulse)
+    av1_on_gpu = hwaccel is not None and span.codec == "av1"
+    with open_video(span.path, None if av1_on_gpu else hwaccel, span.roster.by_index) as (container, stream):
         geometry = None
+        if span.packets is not None:
+            items: Iterator[av.VideoFrame | Tally] = _planned_frames(container, stream, span.packets, pulse)
+        elif hwaccel and av1_on_gpu:
+            reference = av1.reference_frame(span.path)
+            geometry = geometry_of(reference, stream)
+            decoder = av1.hardware_decoder(stream, hwaccel)
+            items = every_frame(container, stream, decoder, span, tolerate_damage=False, pulse=pulse)
+            items = av1.held_to(reference, items)
+        else:
+            items = every_frame(
+                container, stream, stream.codec_context, span, tolerate_damage=hwaccel is None, pulse=pulse
+            )
         for group in _chunks(items, span):
             if isinstance(group, Tally):
                 yield group

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from ...data.errors import InputError
@@ -18,6 +19,7 @@ from .spans import Span
 def every_frame(
     container: InputContainer,
     stream: VideoStream,
+    decoder: VideoCodecContext,
     span: Span,
     tolerate_damage: bool,
     pulse: Callable[[], None],
@@ -42,7 +44,7 @@ def every_frame(
         pulse()
         packet_count += packet is not None
         try:
-            frames = stream.codec_context.decode(packet)
+            frames = decoder.decode(packet)
         except av.FFmpegError:
             if not tolerate_damage:
                 raise
