@@ -5,6 +5,9 @@ from pathlib import Path
 
 from .spans import Span
 
+READY_LINE = b"lasvad decoder ready\n"
+"""A decoder writes it once its imports have succeeded. Whatever comes before it, a library printed."""
+
 
 @dataclass(frozen=True)
 class IndexRequest:
@@ -17,3 +20,7 @@ class IndexRequest:
 class ReadRequest:
     span: Span
     decoder: str
+
+
+class UnexpectedError(Exception):
+    """Stands for an exception that no file should provoke. Its message is that exception's traceback."""

@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -22,7 +23,7 @@ from ...data.errors import InputError
 from .decord_reader import read_with_decord
 from .display import to_rgb
 from .index import index_video
-from .messages import IndexRequest, ReadRequest
+from .messages import READY_LINE, IndexRequest, ReadRequest, UnexpectedError
 from .pictures import DeclinedError, Pictures
 from .reader import PlanMismatchError, read_span
 
@@ -49,13 +50,17 @@ def _answer(request: IndexRequest | ReadRequest, pulse: Callable[[], None]) -> I
         yield from _replies(request, pulse)
     except (InputError, DeclinedError, PlanMismatchError) as error:
         yield error
-    except av.FFmpegError as error:
+    except av.FFmpegError as error:  # first, as some of these are also an OSError or a MemoryError
         yield InputError(
             f"not a video that can be decoded ({error.strerror}), such as a playlist or an MP4 that was "
             "cut off before its index; replace or remove it"
         )
-    except Exception as error:  # whatever one odd file provokes must not stop the others
-        yield InputError(f"cannot be decoded ({type(error).__name__}: {error}); replace or remove it")
+    except OSError as error:  # the disk's fault, perhaps in another file, such as a temporary one
+        yield InputError(f"the decoder could not use a file ({error}); put that right and run again")
+    except MemoryError:
+        yield InputError("the decoder ran out of memory; free some and run again")
+    except Exception:  # FFmpeg answers bad bytes only with its own errors, so this one is ours
+        yield UnexpectedError(traceback.format_exc())
     else:
         yield StopIteration()
 
@@ -65,6 +70,8 @@ def serve(timeout_seconds: float) -> None:
         os.nice(5)  # the threads that feed the GPU must not queue for a core behind the decoders
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not corrupt the replies
+    replies.write(READY_LINE)
+    replies.flush()
 
     armed_at = 0.0
 
