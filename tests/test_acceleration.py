@@ -91,10 +91,13 @@ def test_video_networks_run_on_plain_layers(operator, break_operator, caplog):
 
 
 @needs_x86
-def test_fast_features_are_refused(break_operator, tiny):
+def test_fast_features_keep_their_values_without_the_kernels(break_operator, tiny, caplog):
+    clip = Clip("tiny-clip", tiny["weights"])
+    exact, fast = (tower(CPU, torch.float32)(IMAGES) for tower in (clip.image_tower, clip.fast_image_tower))
     break_operator("onednn", "qlinear_pointwise")
-    with pytest.raises(WeightsError, match=r"8-bit kernels .* do not work .*leave out --fast"):
-        Clip("tiny-clip", tiny["weights"]).fast_image_tower(CPU, torch.float32)
+    plain = clip.fast_image_tower(CPU, torch.float32)(IMAGES)
+    assert (plain - fast).norm() < 0.5 * (plain - exact).norm()
+    assert_one_line(caplog, "slower than exact ones here")
 
 
 def test_an_open_clip_that_differs_runs_its_own_code(tiny, monkeypatch, caplog):

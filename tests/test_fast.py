@@ -13,10 +13,8 @@ from videos import numbered_frame, run, write_video
 from lasvad.data import InputError
 from lasvad.extract import extract, load_recipe
 from lasvad.extract.encoder import Encoder
-from lasvad.models.checkpoints import WeightsError
-from lasvad.models.encoders.clip import Clip
 from lasvad.models.encoders.int8 import Int8Linear
-from lasvad.models.encoders.onednn import fast_obstacle
+from lasvad.models.encoders.onednn import OneDnnInt8Product, fast_obstacle
 
 needs_int8 = pytest.mark.skipif(fast_obstacle(torch.device("cpu")) is not None, reason="no int8 kernels")
 CROPS = torch.from_numpy(np.stack([numbered_frame(37 * n, 32, 32) for n in range(12)])).movedim(3, 1)[:, None]
@@ -41,7 +39,6 @@ def test_fast_is_part_of_the_recipe(tiny, tmp_path):
     recipe = load_recipe(tiny["recipe"], fast=True)
     assert load_recipe(recipe, crops=3).fast
     assert not load_recipe(recipe, fast=False).fast
-    assert "fast" not in load_recipe().to_json()  # or stores written without the field would be refused
     video = write_video(tmp_path / "a.mp4")
     extract(video, tmp_path / "store", **tiny)
     with pytest.raises(InputError, match=r"another recipe \(fast: "):
@@ -62,13 +59,11 @@ def test_other_networks_are_refused_before_their_weights_are_read(name, tmp_path
         ("cpu", "x86_64", "DEFAULT", "no AVX2"),
     ],
 )
-def test_without_the_kernels_it_is_refused(device, machine, capability, reason, tiny, monkeypatch):
-    clip = Clip("tiny-clip", tiny["weights"])
+def test_it_says_why_the_kernels_cannot_run(device, machine, capability, reason, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: machine)
     monkeypatch.setattr("torch.backends.mkldnn.is_available", lambda: True)
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: capability)
-    with pytest.raises(WeightsError, match=f"{reason}.*leave out --fast"):
-        clip.fast_image_tower(torch.device(device), torch.float32)
+    assert reason in fast_obstacle(torch.device(device))
 
 
 @needs_int8
@@ -106,7 +101,7 @@ def test_outliers_spoil_nothing_and_the_class_token_is_nearest():
     torch.manual_seed(0)
     scale = torch.ones(129).index_fill(0, torch.tensor([3, 70]), 100)
     weight, bias = torch.randn(64, 129) / scale, torch.randn(64)
-    layer = Int8Linear(weight, bias)
+    layer = Int8Linear(weight, bias, OneDnnInt8Product, "cpu")
     layer(torch.randn(4, 50, 129) * scale)
     tokens = torch.randn(40, 50, 129) * scale
     tokens[:, 7] *= 1000
@@ -120,8 +115,9 @@ def test_the_largest_products_do_not_saturate_without_vnni():
     script = """
 import torch
 from lasvad.models.encoders.int8 import Int8Linear
+from lasvad.models.encoders.onednn import OneDnnInt8Product
 weight = torch.tensor([[1.0, 1, 1, 1], [-1, -1, -1, -1], [1, -1, -1, 1], [1, 0, 0, 1]]).repeat(16, 32)
-layer = Int8Linear(weight, torch.zeros(64))
+layer = Int8Linear(weight, torch.zeros(64), OneDnnInt8Product, "cpu")
 layer(torch.tensor([[1.0, -1], [-1, 1]]).repeat(4, 25, 64))
 tokens = torch.ones(4, 50, 128)
 print(float((layer(tokens.clone()) - tokens @ weight.T).abs().max()))

@@ -15,7 +15,6 @@ from torch.nn import functional
 from ..checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
 from .clip_shortcuts import encode_unpadded_text, shortcut_failure
 from .fast import fast_vit
-from .onednn import fast_obstacle
 from .trainable import SplitNetwork, ViTTail, trainable
 from .video import describe
 from .vit import InferenceViT
@@ -199,10 +198,8 @@ class Clip:
 
     def fast_image_tower(self, device: torch.device, dtype: torch.dtype) -> ImageTower:
         """The tower of a plain ViT in 8-bit integers. It never stands exact features in for them."""
-        if obstacle := fast_obstacle(device):
-            raise WeightsError(f"--fast needs an x86 CPU with AVX2, but {obstacle}; leave out --fast")
         self._require_plain_vision("--fast")
-        return fast_vit(self._model.visual)
+        return fast_vit(self._model.visual, device)
 
     def split(self, blocks: int | None, device: torch.device, dtype: torch.dtype) -> SplitNetwork:
         """The image tower, whose last `blocks` transformer blocks then belong to the result."""

@@ -1,5 +1,6 @@
 """The fast form of a plain ViT: int8 layers, calibrated on drawn pictures so that no data is needed."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .int8 import Int8Linear
+from .onednn import choose_int8_product
 from .vit import InferenceViT
 
 _BLURS = (1, 2, 3, 4)  # in pixels, one picture each
@@ -26,14 +28,15 @@ def _drawn_picture(size: int, blur: int) -> Tensor:
 
 
 @torch.inference_mode()
-def fast_vit(visual: Any) -> InferenceViT:
-    """Quantise and calibrate open_clip's image tower, for a CPU that has no `fast_obstacle`."""
+def fast_vit(visual: Any, device: torch.device) -> InferenceViT:
+    """Quantise and calibrate open_clip's image tower."""
     thread_count = torch.get_num_threads()
     # A float sum's last bit varies with the number of threads, and would decide how some weights round.
     torch.set_num_threads(1)
     try:
-        network = InferenceViT(visual, torch.device("cpu"), torch.float32, linear=Int8Linear)
-        network(torch.cat([_drawn_picture(network.image_size, blur) for blur in _BLURS]))
+        linear = partial(Int8Linear, product=choose_int8_product(device), device=device)
+        network = InferenceViT(visual, device, torch.float32, linear=linear)
+        network(torch.cat([_drawn_picture(network.image_size, blur) for blur in _BLURS]).to(device))
     finally:
         torch.set_num_threads(thread_count)
     return network

@@ -1,10 +1,10 @@
-"""A transformer's linear layers in 8-bit integers, on oneDNN's kernels."""
+"""A transformer's linear layers in 8-bit integers."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .onednn import Int8Product
+from .kernels import Int8Product
 
 _REMAINDER_STEPS = 32
 _TINY = 1e-12  # keeps a constant token or a dead channel from dividing by zero
@@ -25,8 +25,10 @@ class Int8Linear:
     The first call calibrates the layer. After it, a token's output depends on that token alone.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self._weight, self._bias = weight, bias
+    def __init__(
+        self, weight: Tensor, bias: Tensor, product: type[Int8Product], device: torch.device
+    ) -> None:
+        self._weight, self._bias, self._product_class = weight.to(device), bias.to(device), product
         self._calibrated = False
 
     def _calibrate(self, tokens: Tensor) -> None:
@@ -37,7 +39,7 @@ class Int8Linear:
         spread, reach = (values.square().mean(dim=0).sqrt() + _TINY for values in (centred, self._weight))
         # A few channels are far larger than the rest. Scaled so, tokens and weights share that range evenly.
         self._gain = (reach / (spread + 0.1 * spread.median())).sqrt()
-        self._product = Int8Product(*_quantised_weight(self._weight / self._gain), tokens.shape)
+        self._product = self._product_class(*_quantised_weight(self._weight / self._gain), tokens.shape)
         del self._weight  # four times the size of the integers
         # After a GELU, most of the range is above zero.
         low, high = centred.mul_(self._gain).amin(dim=1), centred.amax(dim=1)
@@ -60,7 +62,7 @@ class Int8Linear:
         remainders = (tokens[::count].frac() - 0.5) * _REMAINDER_STEPS + (zero + 0.5)
         # PyTorch converts to uint8 at half the rate of these two steps. Signed inputs would skip one, but
         # with packed weights they can reach a kernel that is thousands of times slower.
-        integers = torch.empty(len(tokens) + batch, width, dtype=torch.uint8)
+        integers = torch.empty(len(tokens) + batch, width, dtype=torch.uint8, device=tokens.device)
         integers[:-batch], integers[-batch:] = tokens.short(), remainders
         products = self._product(integers, zero)
         outputs = products[:-batch]

@@ -41,6 +41,20 @@ class Linear:
         return functional.silu(outputs, inplace=True) if silu else outputs
 
 
+class Int8Product:
+    """Multiplies uint8 rows by an int8 weight (outputs, inputs) that has the `scales` (outputs,).
+
+    This form does so in float32, which any device can, and gives the same values but for rounding.
+    """
+
+    def __init__(self, weight: Tensor, scales: Tensor, usual_shape: Sequence[int]) -> None:
+        self._weight, self._scales = weight.float(), scales
+
+    def __call__(self, rows: Tensor, zero: int) -> Tensor:
+        """(rows, inputs), in which the value `zero` stands for 0, to float32 (rows, outputs)."""
+        return functional.linear(rows.float().sub_(zero), self._weight).mul_(self._scales)
+
+
 class Conv:
     """A convolution with the sum and the ReLU that may follow it."""
 

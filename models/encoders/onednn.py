@@ -8,7 +8,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from .kernels import Conv, Linear
+from .kernels import Conv, Int8Product, Linear
 from .probe import Trial, trial_failure
 
 log = logging.getLogger(__name__)
@@ -50,17 +50,16 @@ class OneDnnConv(Conv):
         return ops._convolution_pointwise_.binary(onto, *operands, "add", 1.0, activation, [], None)
 
 
-class Int8Product:
-    """Multiplies uint8 rows by an int8 weight (outputs, inputs) that has the `scales` (outputs,)."""
+class OneDnnInt8Product(Int8Product):
+    """The product in real 8-bit arithmetic."""
 
     def __init__(self, weight: Tensor, scales: Tensor, usual_shape: Sequence[int]) -> None:
         packed = torch.ops.onednn.qlinear_prepack(weight, list(usual_shape))
-        self._weight = packed, scales, weight.new_zeros(len(weight), dtype=torch.long)
+        self._operands = packed, scales, weight.new_zeros(len(weight), dtype=torch.long)
 
     def __call__(self, rows: Tensor, zero: int) -> Tensor:
-        """(rows, inputs), in which the value `zero` stands for 0, to float32 (rows, outputs)."""
         return torch.ops.onednn.qlinear_pointwise(
-            rows, 1.0, zero, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
+            rows, 1.0, zero, *self._operands, None, 1.0, 0, torch.float32, "none", [], ""
         )
 
 
@@ -74,8 +73,16 @@ def choose_conv(device: torch.device, dtype: torch.dtype) -> type[Conv]:
     return OneDnnConv if _works(_conv_trial, "convolutions", device, dtype) else Conv
 
 
+def choose_int8_product(device: torch.device) -> type[Int8Product]:
+    """oneDNN's integer product where it works, and otherwise the plain one."""
+    if obstacle := fast_obstacle(device):
+        log.warning("fast features are slower than exact ones here, as %s; they keep their values", obstacle)
+        return Int8Product
+    return OneDnnInt8Product
+
+
 def fast_obstacle(device: torch.device) -> str | None:
-    """Why 8-bit integer layers cannot run on `device`, as a clause of a message, or None if they can."""
+    """Why oneDNN's 8-bit kernels cannot run on `device`, as a clause of a message, or None if they can."""
     if obstacle := _onednn_obstacle(device):
         return obstacle
     if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
@@ -137,4 +144,4 @@ def _int8_trial() -> Iterator[tuple[Tensor, Tensor]]:
     weight = (63 * _noise(16, 32)).to(torch.int8)  # larger pairs would saturate without VNNI
     scales, zero = _noise(16).abs(), 100
     expected = (rows.double() - zero) @ weight.double().T * scales
-    yield Int8Product(weight, scales, rows.shape)(rows, zero), expected
+    yield OneDnnInt8Product(weight, scales, rows.shape)(rows, zero), expected
