@@ -5,7 +5,10 @@ from .errors import InputError as InputError
 from .layouts.exporting import export as export
 from .layouts.importing import Import as Import
 from .layouts.importing import import_features as import_features
+from .pruning import Pruning as Pruning
+from .pruning import prune as prune
 from .shard import VideoFeatures as VideoFeatures
+from .spec import FeatureSpec as FeatureSpec
 from .store import Store as Store
 from .timeline import Timeline as Timeline
 from .torch_dataset import StoreDataset as StoreDataset

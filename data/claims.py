@@ -1,12 +1,32 @@
 """Knowing a command's own files in an output folder, which may also hold the user's."""
 
 import os
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import filelock
 
 from .errors import InputError
 from .files import refuse_file, write_bytes
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other commands from writing their results to `folder`, which is made if need be."""
+    refuse_file(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"{folder}: another lasvad command is writing here; wait, or use another folder"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def require_free(folder: Path, command: str, file_names: Iterable[str], inputs: Iterable[Path] = ()) -> None:

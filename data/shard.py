@@ -1,5 +1,6 @@
 """One immutable HDF5 file of a store. docs/store.md describes the format."""
 
+import errno
 import io
 import json
 import zlib
@@ -14,14 +15,15 @@ import numpy as np
 from .errors import InputError
 from .files import write_bytes
 from .fingerprint import Fingerprint
+from .spec import FeatureSpec, read_spec
 from .timeline import Timeline
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DamagedShardError(InputError):
     def __init__(self, path: Path, cause: object) -> None:
-        super().__init__(f"{path}: damaged shard ({cause}); `lasvad extract` rebuilds its videos")
+        super().__init__(f"{path}: damaged shard ({cause}); extract or import its videos again")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,10 @@ class VideoFeatures:
     fingerprint: Fingerprint
     damage: str | None = None
     """What was wrong with a video that could be decoded only in part."""
+    sixteen_bit: bool = False
+    """Whether the video is a folder of 16-bit images."""
+    spec: FeatureSpec | None = None
+    """What made the features. Those from a store or an encoder always have one."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +56,16 @@ class Entry:
     fingerprint: Fingerprint
     damage: str | None
     crc32: int
+    sixteen_bit: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Shard:
     path: Path
+    format_version: int
     recipe: dict[str, Any]
+    """As it is recorded."""
+    spec: FeatureSpec
     crops: int
     dim: int
     entries: list[Entry]
@@ -64,25 +74,37 @@ class Shard:
 
     @classmethod
     def open(cls, path: Path) -> "Shard":
-        try:
-            with h5py.File(path, "r", locking=False) as file:
-                version = int(file.attrs["format_version"])
-                if version <= FORMAT_VERSION:
-                    contents = file["videos"][()]
-                    if file.attrs.get("videos_crc32") not in (None, zlib.crc32(contents)):
-                        raise ValueError("wrong checksum for its list of videos")
-                    entries = [
-                        Entry(**{**row, "fingerprint": Fingerprint(**row["fingerprint"])})
-                        for row in json.loads(contents)
-                    ]
-                    offsets = {name: file[name].id.get_offset() for name in ("features", "frames", "seconds")}
-                    _, crops, dim = file["features"].shape
-                    return cls(path, json.loads(file.attrs["recipe"]), crops, dim, entries, offsets)
-        except PermissionError:
-            raise
-        except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise DamagedShardError(path, error) from error
-        raise InputError(f"{path}: store format {version} is newer than this lasvad reads; upgrade lasvad")
+        """Read the table of contents. Only wrong content is damage; a failure to read is an `OSError`."""
+        # Given a path, HDF5 would refuse a file that this process already has open in another way.
+        with path.open("rb") as content:
+            try:
+                with h5py.File(content, "r") as file:
+                    return cls._parse(path, file)
+            except InputError:
+                raise
+            except (OSError, KeyError, TypeError, ValueError, OverflowError, RuntimeError) as error:
+                # A garbled address shows as an invalid seek. Any other error number is the system's.
+                if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                    error.filename = str(path)
+                    raise
+                raise DamagedShardError(path, error) from error
+
+    @classmethod
+    def _parse(cls, path: Path, file: h5py.File) -> "Shard":
+        version = int(file.attrs["format_version"])
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path}: store format {version} is newer than this lasvad reads; upgrade lasvad"
+            )
+        contents = file["videos"][()]
+        if file.attrs.get("videos_crc32") not in (None, zlib.crc32(contents)):
+            raise ValueError("wrong checksum for its list of videos")
+        rows = json.loads(contents)
+        entries = [Entry(**{**row, "fingerprint": Fingerprint(**row["fingerprint"])}) for row in rows]
+        offsets = {name: file[name].id.get_offset() for name in ("features", "frames", "seconds")}
+        _, crops, dim = file["features"].shape
+        recipe = json.loads(file.attrs["recipe"])
+        return cls(path, version, recipe, read_spec(recipe, path), crops, dim, entries, offsets)
 
     def read(self, entry: Entry) -> VideoFeatures:
         # The arrays are contiguous, and reading them directly avoids h5py's one lock for all threads.
@@ -106,6 +128,8 @@ class Shard:
             entry.device,
             entry.fingerprint,
             entry.damage,
+            entry.sixteen_bit,
+            self.spec,
         )
 
 
@@ -154,6 +178,7 @@ def _entry(video: VideoFeatures, first_row: int, crc32: int) -> Entry:
         fingerprint=video.fingerprint,
         damage=video.damage,
         crc32=crc32,
+        sixteen_bit=video.sixteen_bit,
     )
 
 

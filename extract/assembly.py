@@ -66,4 +66,6 @@ class Assembly:
             device=device_type,
             fingerprint=attempt.source.fingerprint,
             damage=self.decoded.damage,
+            sixteen_bit=attempt.source.index.sixteen_bit,
+            spec=self._recipe,
         )

@@ -2,10 +2,11 @@
 
 import copy
 import logging
+import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -24,6 +25,11 @@ log = logging.getLogger(__name__)
 
 _BATCH_FRAMES = {"cpu": 4, "cuda": 256}  # a CPU batch is for one core
 _CUDA_BATCH_CLIPS = 32
+_LOADED_ON_DEMAND = ("_network", "_clip")
+
+if hasattr(os, "register_at_fork"):
+    # OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 class Encoder:
@@ -47,6 +53,15 @@ class Encoder:
                     "such as the clip recipe's"
                 )
             self.recipe, self._weights = identified(recipe, weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the network out of a pickle. The copy loads it again from the file."""
+        return {name: value for name, value in vars(self).items() if name not in _LOADED_ON_DEMAND}
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def weights_file(self) -> Path:
         if self._weights is None:
@@ -99,7 +114,7 @@ class Encoder:
 
     def split(self, blocks: int | None) -> SplitNetwork:
         """A fresh copy of the network to finetune. This encoder lets go of its own, to make room."""
-        for name in ("_network", "_clip"):
+        for name in _LOADED_ON_DEMAND:
             vars(self).pop(name, None)
         name = self.recipe.encoder
         with weights_errors():

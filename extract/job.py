@@ -1,5 +1,6 @@
 """Bringing a store up to date with a dataset."""
 
+import copy
 import logging
 import time
 from collections.abc import Sequence
@@ -44,6 +45,8 @@ class Extraction:
     """One line for each, with the path, the cause and the remedy."""
     damaged: dict[str, str] = field(default_factory=dict)
     """Videos that are stored although only a part of them could be decoded."""
+    displaced: list[str] = field(default_factory=list)
+    """Videos that were not extracted, since the store was to keep what else it holds under their ids."""
     elapsed_seconds: float = 0.0
 
     def to_json(self) -> dict[str, Any]:
@@ -54,6 +57,7 @@ def extract(
     dataset: DatasetLike,
     output: PathLike,
     *,
+    fps: float | None = None,
     recipe: RecipeLike | None = None,
     crops: int | None = None,
     stride_seconds: float | None = None,
@@ -71,7 +75,9 @@ def extract(
     `part`, written `I/N`, takes one of N shares of the dataset. `ray` is the address of a cluster to work on.
     A video that cannot be read is listed in the result's `failed` and does not stop the others.
     """
-    videos = read_dataset(dataset) if part is None else part_of(read_dataset(dataset), part)
+    videos = read_dataset(dataset, fps=fps)
+    if part is not None:
+        videos = part_of(videos, part)
     chosen = chosen_recipe(recipe, weights, crops=crops, stride_seconds=stride_seconds, fast=fast)
     encoder, store = Encoder(chosen, weights, "cpu" if ray else device), Store(output, missing_ok=True)
     with ray_workers(ray, device.lower()) if ray else nullcontext() as cluster:
@@ -92,7 +98,7 @@ def update_store(
     stand_in: bool = True,
     workers: Workers | str | None = None,
 ) -> Extraction:
-    """Without `replace`, a video fails if another is stored under its id.
+    """Extract what the store lacks. Without `replace`, a video whose id is taken is only listed.
 
     With `stand_in`, stored features serve for a video that is gone, as on a machine that has only the store.
     `workers` are a cluster's, or a device name that may stand for several; else `encoder` works alone.
@@ -101,6 +107,9 @@ def update_store(
     if isinstance(workers, str | None):
         require_decoder(decoder, encoder.device)
     store.require_recipe(encoder.recipe.to_json())
+    if (recipe := encoder.recipe.continuing(store.spec)) != encoder.recipe:
+        encoder = copy.copy(encoder)
+        encoder.recipe = recipe
     result = Extraction(store)
     with ThreadPoolExecutor(
         min(core_count(), 8)
@@ -111,10 +120,7 @@ def update_store(
         if state == "current" or (state == "gone" and stand_in):
             result.reused.append(video.id)
         elif state == "changed" and not replace:
-            result.failed[video.id] = (
-                f"{video.path}: {store.path} holds another video as {video.id}; "
-                "use another store, or replace it with `lasvad extract`"
-            )
+            result.displaced.append(video.id)
         else:
             missing.append(video)
     if stand_in and (gone := [video.id for video, state in states.items() if state == "gone"]):
@@ -131,6 +137,12 @@ def update_store(
         if damage := store.entries[video_id].damage:
             result.damaged[video_id] = damage
             log.warning("%s: %s; the rest of it is used", video_id, damage)
+    flattened = [video_id for video_id in result.extracted if store.entries[video_id].sixteen_bit]
+    if flattened and encoder.recipe.sixteen_bit == "top-byte":
+        log.warning(
+            "%s: only the top 8 of 16 bits were kept, as this store or run records; a new one stretches them",
+            some_of(flattened),
+        )
     result.elapsed_seconds = time.monotonic() - started
     return result
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+from pydantic import ConfigDict, model_validator
 
 from ..data.errors import InputError, closest
 from ..data.files import PathLike
 from ..data.settings import read_mapping, validated
+from ..data.spec import ExtractedSpec, FeatureSpec
 from ..models.checkpoints import WeightsError
 from ..models.downloads import PUBLISHED
 from ..models.encoders.clip import pretrained_clip
@@ -18,47 +19,17 @@ from ..models.encoders.video import VIDEO_NETWORKS
 
 RANDOM = "random"
 """As `--weights` or as a recipe's `pretrained`: seeded random weights."""
-Side = Annotated[int, Field(ge=1, le=1024)]
+_NEW_FEATURES = {"sixteen_bit": "stretch"}
+"""Where new features differ from those whose record lacks the field."""
 _CORNER_CROP_MARGIN = 256 / 224
 # Of each group exactly one is set, so giving one clears the others.
 _ALTERNATIVES = (("stride_frames", "stride_seconds", "segments"), ("short_side", "frame_size"))
 
 
-class Recipe(BaseModel):
-    """docs/recipes.md explains each field. Make one with `load_recipe`."""
+class Recipe(ExtractedSpec):
+    """A spec that this version can extract by. Make one with `load_recipe`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    encoder: str = "ViT-B-16-quickgelu"
-    pretrained: str | None = "openai"
-    weights_sha256: str | None = None
-    """Unset until an `Encoder` has seen the weights."""
-
-    clip_frames: int = Field(default=1, ge=1, le=128)
-    stride_frames: int | None = Field(default=16, ge=1, le=10**9)
-    stride_seconds: float | None = Field(default=None, ge=0.001)
-    segments: int | None = Field(default=None, ge=1, le=1024)
-    tail: Literal["keep", "loop", "black", "drop", "drop-unfollowed"] = "keep"
-
-    sixteen_bit: Literal["stretch", "top-byte"] = "top-byte"
-    """How a folder of 16-bit images becomes 8-bit: over its own range of levels, or by dropping 8 bits."""
-    colour: Literal["rgb", "bgr"] = "rgb"
-    resize: Literal["bicubic-antialias", "bilinear-antialias", "bilinear", "opencv-bilinear"] = (
-        "bicubic-antialias"
-    )
-    short_side: Side | None = 224
-    frame_size: tuple[Side, Side] | None = None  # width, height
-    crop_size: Side = 224
-    crops: Literal[1, 3, 5, 10] = 1
-    crop_order: Literal["centre-first", "torchvision"] = "centre-first"
-    centring: Literal["round", "floor"] = "round"
-
-    pixel_max: Literal[1, 255] = 1
-    mean: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
-    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.26862954, 0.26130258, 0.27577711)
-    subtract_mean_clip: bool = False
-    pooling: Literal["none", "sultani"] = "none"
-    fast: bool = False
+    model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -89,10 +60,11 @@ class Recipe(BaseModel):
             raise ValueError(f"pretrained is '{self.pretrained}'; use one of {', '.join(PUBLISHED)}")
         return self
 
-    def to_json(self) -> dict[str, Any]:
-        # A record without `fast` is exact, so an exact recipe has to equal it.
-        unset = {"fast": not self.fast, "sixteen_bit": self.sixteen_bit == "top-byte"}
-        return self.model_dump(mode="json", exclude={name for name, left_out in unset.items() if left_out})
+    def continuing(self, earlier: FeatureSpec | None) -> Self:
+        """Return this recipe for adding to `earlier` features, which keep their way with 16-bit images."""
+        if not isinstance(earlier, ExtractedSpec):
+            return self
+        return self.model_copy(update={"sixteen_bit": earlier.sixteen_bit})
 
 
 RecipeLike = Recipe | PathLike | Mapping[str, Any]
@@ -118,7 +90,21 @@ def load_recipe(
         changes["crops"] = crops
         if crops >= 5 and recipe.short_side == recipe.crop_size:  # else top and bottom corners would coincide
             changes["short_side"] = round(recipe.crop_size * _CORNER_CROP_MARGIN)
-    return _changed(recipe, changes, "options")
+    recipe = _changed(recipe, changes, "options")
+    _require_distinct_crops(recipe)
+    return recipe
+
+
+def _require_distinct_crops(recipe: Recipe) -> None:
+    """Three crops need a margin along one side of the resized frame, and the corners along both."""
+    sides = recipe.frame_size or (recipe.short_side, None)
+    bare_sides = sides.count(recipe.crop_size)
+    if (recipe.crops == 3 and bare_sides == 2) or (recipe.crops >= 5 and bare_sides):
+        setting = "frame_size" if recipe.frame_size else "short_side"
+        raise InputError(
+            f"{recipe.crops} crops would repeat one another, as the recipe's {setting} leaves no margin "
+            f"around its {recipe.crop_size}-pixel crop; take fewer, or raise {setting} in a recipe file"
+        )
 
 
 @cache
@@ -128,7 +114,7 @@ def shipped_recipes() -> dict[str, dict[str, Any]]:
 
 def _named(name: str) -> Recipe:
     if (fields := shipped_recipes().get(name.lower())) is not None:
-        base = _named(fields["base"]) if "base" in fields else Recipe()
+        base = _named(fields["base"]) if "base" in fields else Recipe.model_validate(_NEW_FEATURES)
         return _changed(base, {key: value for key, value in fields.items() if key != "base"}, name)
     model, _, tag = name.partition("/")
     if not tag or Path(name).suffix.lower() in (".yaml", ".yml", ".json"):
@@ -147,7 +133,7 @@ def _named(name: str) -> Recipe:
         "mean": published.mean,
         "std": published.std,
     }
-    return _changed(Recipe(), fields, name)
+    return _changed(Recipe(), fields | _NEW_FEATURES, name)
 
 
 def _derived(fields: Mapping[str, Any], source: object) -> Recipe:

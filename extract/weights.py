@@ -1,13 +1,15 @@
 """What `--weights` may name: a checkpoint file, a run folder, or `random`."""
 
+import json
 import logging
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 
 from ..data.errors import InputError
 from ..data.files import PathLike, write_bytes
-from ..data.settings import read_mapping, validated
+from ..data.settings import validated
 from ..models.checkpoints import file_sha256
 from ..models.downloads import PUBLISHED, cache_folder
 from ..models.encoders.clip import pretrained_clip, random_clip_tensors
@@ -48,7 +50,7 @@ def _of_run(recipe: Recipe, run: Path) -> tuple[Recipe, Path | None]:
     own, path = _run_recipe(run), carried_backbone(run)
     if own.encoder != recipe.encoder:
         raise InputError(f"{run}: its backbone is {own.encoder}, not {recipe.encoder}; leave out --recipe")
-    finetuned = (read_mapping(run / RECORD_FILE)["outcome"].get("finetuning") or {}).get("epoch")
+    finetuned = (read_record(run)["outcome"].get("finetuning") or {}).get("epoch")
     if file_sha256(path) != own.weights_sha256 if path else finetuned:
         raise InputError(
             f"{path or run / FINETUNED_FILE}: missing or damaged; copy the whole run folder again"
@@ -82,10 +84,17 @@ def fetch(recipe: Recipe) -> Path:
     return pretrained_clip(recipe.encoder, recipe.pretrained).file.fetch()
 
 
+def read_record(run: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((run / RECORD_FILE).read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{run / RECORD_FILE}: damaged; copy the whole run folder again") from error
+
+
 def _run_recipe(run: Path) -> Recipe:
     if not (run / RECORD_FILE).is_file():
         raise InputError(f"{run}: a folder but not a run; --weights needs a checkpoint file or a run")
-    record = read_mapping(run / RECORD_FILE)
+    record = read_record(run)
     if not record.get("outcome"):
         raise InputError(f"{run}: training has not finished; run the same `train` command to resume")
     if "imported" in record["recipe"]:

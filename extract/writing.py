@@ -1,11 +1,12 @@
 """Encoding videos into shards. One process, each GPU's worker and each Ray task all do it with this."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
 
-from ..data.shard import DamagedShardError, VideoFeatures
+from ..data.shard import DamagedShardError, Entry, VideoFeatures
 from ..data.store import Store, StoreWriter
 from ..data.video import Video
 from .decoding import Failure
@@ -19,15 +20,27 @@ Report = Callable[[Video, float], None]
 
 
 def state_of(video: Video, store: Store) -> State:
-    """`gone` is a stored video whose source is not on the disk. Damaged features count as none."""
+    """Compare a video with its stored features. Damaged ones count as none; `gone` means its source is."""
     if video.id not in store:
         return "new"
     try:
-        return "current" if store[video.id].fingerprint.matches(video.path) else "changed"
+        stored = store[video.id]
+    except DamagedShardError:
+        return "new"
+    try:
+        same = stored.fingerprint.matches(video.path) and _has_rate(video, store.entries[video.id])
     except FileNotFoundError:
         return "gone"
-    except (DamagedShardError, OSError):
-        return "new"  # extracting it will repair it, or report why it cannot be read
+    except OSError:
+        return "new"  # extracting it will report why it cannot be read
+    return "current" if same else "changed"
+
+
+def _has_rate(video: Video, entry: Entry) -> bool:
+    """A folder of frames has other times, and may have other rows, once it is given another rate."""
+    if video.fps is None or not video.path.is_dir():
+        return True
+    return math.isclose(entry.duration_seconds, entry.frame_count / video.fps, abs_tol=1e-5)
 
 
 def write_features(

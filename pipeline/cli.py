@@ -53,6 +53,9 @@ def lasvad() -> None:
     """
 
 
+lasvad.command_class = shared.Command
+
+
 @lasvad.command("demo")
 @shared.output("DIR", "Where everything goes.", "lasvad-demo")
 @shared.network
@@ -66,6 +69,7 @@ def demo_command(as_json: bool, **options: Any) -> None:
 @lasvad.command("extract")
 @shared.dataset
 @shared.output("STORE", "The feature store to create or update.")
+@shared.fps
 @shared.recipe
 @shared.hardware
 @click.option(
@@ -83,6 +87,8 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @shared.dataset
 @shared.output("RUN", "The run folder to create or resume.")
 @shared.store
+@shared.normal
+@shared.fps
 @shared.recipe
 @shared.choice("--head", "lasvad tacnet mil", "lasvad by default.")
 @shared.flag("--finetune", "Then train the backbone too, from the raw video.")
@@ -174,12 +180,15 @@ def manifest_command(as_json: bool, **options: Any) -> None:
 @click.option(
     "--features", required=True, type=shared.FOLDER, metavar="DIR", help="The folder of feature files."
 )
-@shared.layout
+@shared.choice("--layout", f"{shared.LAYOUTS} video-features", "By default, the files decide.")
+@click.option("--stream", metavar="NAME", help="Which of video_features' streams, such as rgb or flow.")
 @click.option("--encoder", metavar="NAME", help="clip if they are OpenAI ViT-B/16 embeddings, else unknown.")
 @click.option("--only-crops", type=_numbers, metavar="K,...", help="Take only these crops, counted from 0.")
 @click.option("--segments", type=int, metavar="N", help="Each video is pooled into N rows.")
 @click.option("--stride-frames", type=int, metavar="N", help="Each row stands for N frames.")
-@click.option("--fps", type=float, metavar="RATE", help="For videos that are not at hand (default 30).")
+@click.option(
+    "--fps", type=float, metavar="RATE", help="For folders of images, and videos that are not at hand."
+)
 @shared.reporting
 def import_command(as_json: bool, **options: Any) -> None:
     """Put published features into a store."""
@@ -200,13 +209,31 @@ def compare_command(as_json: bool, **options: Any) -> None:
 @lasvad.command("export")
 @click.argument("store", type=shared.FOLDER)
 @shared.output("DIR", "Where the files go.")
-@shared.layout
+@shared.choice("--layout", shared.LAYOUTS, "npy by default.")
+@click.option(
+    "--dataset", type=shared.DATASET, metavar="DATASET", help="Write only its videos, and its lists."
+)
+@shared.normal
 @click.option("--overwrite", is_flag=True, help="Replace files that hold something else.")
 @shared.reporting
 def export_command(as_json: bool, **options: Any) -> None:
     """Write a store's features as plain files."""
     paths = data.export(**_given(options))
-    _finish(f"{options['output']}: {len(paths)} files", {"files": list(map(str, paths))}, as_json)
+    content = {"files": list(map(str, paths)), "lists": list(map(str, paths.lists)), "failed": paths.failed}
+    _finish(f"{options['output']}: {len(paths) + len(paths.lists)} files", content, as_json, paths.failed)
+
+
+@lasvad.command("prune")
+@click.argument("store", type=shared.FOLDER)
+@click.option(
+    "--dataset", type=shared.DATASET, metavar="DATASET", help="Also remove the videos that it does not list."
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@shared.reporting
+def prune_command(as_json: bool, **options: Any) -> None:
+    """Remove a store's superseded features, and those of videos that have left."""
+    result = data.prune(**_given(options))
+    _finish(summaries.pruning(result), result.to_json(), as_json)
 
 
 @lasvad.command("inspect")

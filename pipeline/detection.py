@@ -6,14 +6,14 @@ from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..data.claims import claim_folder, remove_stale, require_free
+from ..data.claims import claim_folder, locked, remove_stale, require_free
 from ..data.dataset import read_datasets
 from ..data.files import PathLike
 from ..data.progress import tracked
 from ..data.video import Video
 from .detector import ClassesLike, Detection, Detector
 from .events import Event
-from .features import readable
+from .features import open_store, readable
 from .outputs import write_arrays, write_csv, write_json
 from .reports.clips import write_clips
 from .reports.detections import write_captions, write_curves, write_detection_page
@@ -49,12 +49,14 @@ class Detections:
 
 
 def detect(
-    videos: PathLike | Sequence[PathLike | Video],
+    videos: PathLike | Video | Sequence[PathLike | Video],
     output: PathLike = "lasvad-detections",
     *,
     model: PathLike | None = None,
     classes: ClassesLike | None = None,
     store: PathLike | None = None,
+    normal: str | Sequence[str] = (),
+    fps: float | None = None,
     fast: bool | None = None,
     threshold: float | None = None,
     clips: bool = False,
@@ -70,35 +72,43 @@ def detect(
     plots of the scores, and `clips` each event as a video. docs/detect.md describes the files.
     """
     folder = Path(output)
-    listed = read_datasets([videos] if isinstance(videos, str | os.PathLike) else videos)
+    given = [videos] if isinstance(videos, str | os.PathLike | Video) else videos
+    listed = read_datasets(given, normal=normal, fps=fps)
     detector = Detector(
         model, classes=classes, store=store, fast=fast, threshold=threshold, weights=weights, device=device
     )
-    file_names = [*_TABLES, "captions", *(["curves", *PAGE_NAMES] if report else []), *["clips"] * clips]
-    require_free(folder, "detect", file_names, (video.path for video in listed))
-    features = detector.source.open_store(store, folder)
-    extraction = detector.source.fill(features, listed, decoder, progress, cache=not store)
-    stored = (features[video.id] for video in tracked(readable(listed, extraction), "detect", progress))
-    found = sorted(detector.detect(stored), key=lambda video: (-video.score, video.id))
-    result = Detections(
-        {video.id: video for video in found},
-        detector.classes,
-        detector.threshold,
-        model is not None,
-        extraction.failed,
-        extraction.damaged,
-    )
-    claim_folder(folder, "detect", file_names)
-    remove_stale(folder, "detect", file_names)
-    _write_tables(result, folder)
-    by_id = {video.id: video for video in listed}
-    subjects = [Subject(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
-    write_captions(subjects, folder / "captions")
+    file_names = [*_TABLES, "captions"]
     if report:
-        write_detection_page(subjects, folder, result.threshold, model, result.failed, progress)
-        write_curves(subjects, folder / "curves", result.threshold)
+        file_names += ["curves", *PAGE_NAMES]
     if clips:
-        write_clips(subjects, folder / "clips", progress)
+        file_names.append("clips")
+    features = None if store is None else open_store(store)
+    with locked(folder):
+        require_free(folder, "detect", file_names, (video.path for video in listed))
+        cache = detector.source.cache_folder(folder, listed)
+        extraction = detector.source.gather(listed, features, cache, decoder, progress)
+        usable = tracked(readable(listed, extraction), "detect", progress)
+        found = list(detector.detect(extraction.store[video.id] for video in usable))
+        found.sort(key=lambda video: (-video.score, video.id))
+        result = Detections(
+            {video.id: video for video in found},
+            detector.classes,
+            detector.threshold,
+            model is not None,
+            extraction.failed,
+            extraction.damaged,
+        )
+        claim_folder(folder, "detect", file_names)
+        remove_stale(folder, "detect", file_names)
+        _write_tables(result, folder)
+        by_id = {video.id: video for video in listed}
+        subjects = [Subject(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
+        write_captions(subjects, folder / "captions")
+        if report:
+            write_detection_page(subjects, folder, result.threshold, model, result.failed, progress)
+            write_curves(subjects, folder / "curves", result.threshold)
+        if clips:
+            write_clips(subjects, folder / "clips", progress)
     return result
 
 

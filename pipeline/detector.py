@@ -1,28 +1,29 @@
 """A detector that is loaded once and called on many videos."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
 
 from ..data.classes import describe, read_descriptions, shipped_classes
-from ..data.dataset import read_dataset
+from ..data.dataset import dataset_name, read_dataset
 from ..data.errors import InputError
 from ..data.files import PathLike
 from ..data.shard import VideoFeatures
-from ..data.store import Store
+from ..data.video import Video
 from ..extract.decoding import Failure
 from ..extract.runner import Progress, encode_videos
 from ..extract.weights import carried_backbone, chosen_recipe
 from . import untrained
 from .config import TrainConfig
 from .events import Event, top_mean
-from .features import FeatureSource
+from .features import FeatureSource, open_store
 from .run import RunRecord, build_head, load_head
 from .scoring import VideoScores, score_videos
 
 ClassesLike = PathLike | Sequence[str]
+FeaturesLike = Iterable[VideoFeatures] | Mapping[str, VideoFeatures]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +60,13 @@ class Detector:
         self.record: RunRecord | None = None
         if model is None:
             descriptions = _describe(classes)
-            if store is None:
+            stored = None if store is None else open_store(store)
+            if stored is not None and (stored.shards or stored.damaged_shards):
+                self.source = FeatureSource.of_store(stored, weights, device)
+            else:
                 self.source = FeatureSource.of_recipe(
                     chosen_recipe(None, weights, fast=fast), weights, device
                 )
-            else:
-                self.source = FeatureSource.of_store(Store(store), weights, device)
             if not self.source.aligned:
                 raise InputError(
                     f"{store or weights}: descriptions can score only CLIP features; pass a trained --model"
@@ -85,7 +87,7 @@ class Detector:
             self.source = FeatureSource.of_recorded(record.recipe, weights, device, model)
             descriptions, self.config, own_threshold = record.classes, record.config, record.outcome.threshold
             head = load_head(Path(model), record)
-        if fast and not self.source.recipe.get("fast"):
+        if fast and not getattr(self.source.spec, "fast", False):
             raise InputError(
                 f"{model or store}: has exact features, which never mix with fast ones; "
                 "leave out --fast, or train or extract with it"
@@ -95,30 +97,44 @@ class Detector:
         """The columns of `class_scores`, `normal` first."""
         self.threshold = own_threshold if threshold is None else threshold
 
-    def __call__(self, video: PathLike) -> Detection:
-        """Detect in one video. Nothing is written to the disk."""
-        videos = read_dataset(video)
-        if len(videos) > 1:
+    def __call__(self, video: PathLike | Video, *, fps: float | None = None) -> Detection:
+        """Detect in one video, or in a folder of frames that were taken at `fps`. Nothing is written."""
+        given = [video] if isinstance(video, Video) else video
+        videos = read_dataset(given, fps=fps)
+        if len(videos) != 1:
             raise InputError(
-                f"{video}: holds {len(videos)} videos; call the detector on each, or use `detect`"
+                f"{dataset_name(given)}: holds {len(videos)} videos; "
+                "call the detector on each, or use `detect`"
             )
         with encode_videos(videos, self.source.extractor()) as results:
             finished = [result for result in results if not isinstance(result, Progress)]
         result = finished[0]
         if isinstance(result, Failure):
-            raise InputError(f"{video}: {result.reason}")
+            raise InputError(str(result))
         return next(self.detect([result]))
 
-    def score(self, videos: Iterable[VideoFeatures]) -> Iterator[VideoScores]:
-        """Scores for features of this detector's recipe."""
+    def score(self, videos: FeaturesLike) -> Iterator[VideoScores]:
+        """Score stored features. Those of another recipe than this detector's are refused."""
+        videos = map(self._checked, videos.values() if isinstance(videos, Mapping) else videos)
         if self.record is not None:
             return score_videos(self._head, videos, self.config.max_steps)
         videos, again = tee(videos)
         described = score_videos(self._head, videos, self.config.max_steps)
         return map(untrained.in_context, described, (video.features for video in again))
 
-    def detect(self, videos: Iterable[VideoFeatures]) -> Iterator[Detection]:
-        """Scores and events for features of this detector's recipe."""
+    def _checked(self, video: VideoFeatures) -> VideoFeatures:
+        if not isinstance(video, VideoFeatures):
+            raise InputError(
+                f"{video!r:.60} is not a video's features; give a Store or some of its values, "
+                "or call the detector on a file"
+            )
+        self.source.require_own(video)
+        if (dim := video.features.shape[-1]) != len(self._head.standardiser.mean):
+            raise InputError(f"{video.id}: has {dim} values a row, unlike this detector's features")
+        return video
+
+    def detect(self, videos: FeaturesLike) -> Iterator[Detection]:
+        """Score stored features, such as a `Store` or some of its values, and find their events."""
         for video in self.score(videos):
             events = video.find_events(self.classes, self.config.events, self.threshold)
             yield Detection(**vars(video), events=events)

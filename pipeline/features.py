@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,19 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from ..data.classes import Descriptions, name_prompts
-from ..data.errors import InputError
-from ..data.files import PathLike
+from ..data.errors import InputError, some_of
+from ..data.files import PathLike, visible_entries
 from ..data.settings import validated
-from ..data.store import Store
+from ..data.shard import VideoFeatures
+from ..data.spec import ExtractedSpec, ImportedSpec, read_spec, require_spec
+from ..data.store import Store, first_shard_spec
+from ..data.timeline import DEFAULT_FPS
 from ..data.video import Video
 from ..extract.encoder import Encoder
 from ..extract.job import Extraction, update_store
 from ..extract.recipe import Recipe, load_recipe
+
+log = logging.getLogger(__name__)
 
 _CACHE_FOLDER = "feature-cache"
 
@@ -29,10 +36,11 @@ class FeatureSource:
 
     def __init__(self, recipe: dict[str, Any], encoder: Encoder, origin: object, device: str) -> None:
         """`origin` is where the recipe comes from, for messages. `device` may name several."""
-        self.recipe = recipe
+        self.recipe, self.spec = recipe, read_spec(recipe, origin)
         self.encoder = encoder
         self._origin, self._devices = origin, device
-        self._imported = "imported" in recipe
+        self._accepted_spec: object = None
+        self._imported = isinstance(self.spec, ImportedSpec)
 
     @classmethod
     def of_recipe(cls, recipe: Recipe, weights: PathLike | None, device: str) -> "FeatureSource":
@@ -51,14 +59,14 @@ class FeatureSource:
         encoder = Encoder(recorded, weights, device)
         if encoder.recipe != recorded:
             raise InputError(
-                f"{weights}: not the weights behind {origin} (SHA-256 {recipe['weights_sha256']}); pass those"
+                f"{weights}: not the weights behind {origin} (SHA-256 {recorded.weights_sha256}); pass those"
             )
         return cls(recipe, encoder, origin, device)
 
     @classmethod
     def of_store(cls, store: Store, weights: PathLike | None, device: str) -> "FeatureSource":
         if store.recipe is None:
-            raise InputError(f"{store.path}: every shard is damaged; run `lasvad extract` again")
+            raise InputError(f"{store.path}: every shard is damaged; extract or import its videos again")
         return cls.of_recorded(store.recipe, weights, device, store.path)
 
     @property
@@ -68,7 +76,7 @@ class FeatureSource:
     @property
     def aligned(self) -> bool:
         """Whether the features share a space with `class_texts`."""
-        return self.encoder.has_text and self.recipe["encoder"] == self.encoder.recipe.encoder
+        return self.encoder.has_text and self.spec.encoder == self.encoder.recipe.encoder
 
     def extractor(self) -> Encoder:
         if self._imported:
@@ -78,39 +86,96 @@ class FeatureSource:
             )
         return self.encoder
 
-    def open_store(self, store: PathLike | None, output: Path) -> Store:
-        """The user's `store`, which must exist, or else this recipe's cache under `output`."""
-        name = hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:12]
-        return Store(store) if store else Store(output / _CACHE_FOLDER / name, missing_ok=True)
+    def require_own(self, video: VideoFeatures) -> None:
+        """Refuse features of another recipe, which would give scores that look real and mean nothing."""
+        if video.spec is None:  # the caller made them, and answers for them
+            return
+        if video.spec is not self._accepted_spec:
+            require_spec(video.spec, self.spec, video.id, f"extract it by the recipe of {self._origin}")
+            self._accepted_spec = video.spec
+        if (
+            video.sixteen_bit
+            and isinstance(video.spec, ExtractedSpec)
+            and isinstance(self.spec, ExtractedSpec)
+        ):
+            have, want = video.spec.sixteen_bit, self.spec.sixteen_bit
+            if have != want:
+                raise InputError(
+                    f"{video.id}: its features have sixteen_bit: {have}, but {self._origin} needs {want}; "
+                    "score the folder of images itself, without --store"
+                )
 
-    def fill(
-        self, store: Store, videos: Sequence[Video], decoder: str, progress: bool, *, cache: bool
+    def cache_folder(self, output: Path, videos: Sequence[Video]) -> Path:
+        """Return the store under `output` that keeps this recipe's features, which may not exist yet."""
+        for folder in visible_entries(output / _CACHE_FOLDER):
+            spec = first_shard_spec(folder) if folder.is_dir() else None
+            if spec is None or spec.differences(self.spec):
+                continue
+            # What is left to differ is `sixteen_bit`, which only folders of images can show.
+            if spec.to_json() == self.spec.to_json() or not any(video.path.is_dir() for video in videos):
+                return folder
+        name = hashlib.sha256(json.dumps(self.spec.to_json(), sort_keys=True).encode()).hexdigest()[:12]
+        return output / _CACHE_FOLDER / name
+
+    def gather(
+        self,
+        videos: Sequence[Video],
+        store: Store | None,
+        cache: Path,
+        decoder: str,
+        progress: bool,
+        *,
+        keep_cache: bool = False,
     ) -> Extraction:
-        """Add what `store` lacks. Only videos outside the result's `failed` may be read from it.
+        """Get every video's features. Those outside the result's `failed` can be read from its `store`.
 
-        A `cache` follows the videos on the disk. Any other store is the user's, and keeps what it holds.
+        The user's `store` gains what it lacks and keeps what it holds. Without one, and for a video whose
+        id it gives to other content, the features go to `cache`, which follows the videos on the disk.
+        With `keep_cache`, a video that has changed since it was cached fails instead.
         """
+        if store is None:
+            return self._fill_cache(videos, cache, decoder, progress, keep_cache)
         store.require_recipe(self.recipe)
-        if not (self._imported and store):
-            return update_store(
-                store,
-                videos,
-                self.extractor(),
-                decoder,
-                progress,
-                replace=cache,
-                stand_in=not cache,
-                workers=self._devices,
-            )
-        return Extraction(
-            store,
-            reused=[video.id for video in videos if video.id in store],
-            failed={
-                video.id: f"{video.id}: not in {store.path}; import its features"
-                for video in videos
-                if video.id not in store
-            },
+        if self._imported and store.shards:
+            return _look_up(videos, store)
+        result = update_store(
+            store, videos, self.extractor(), decoder, progress, replace=False, workers=self._devices
         )
+        if not result.displaced:
+            return result
+        log.warning(
+            "%s holds other content under these names, and keeps it; their own features go to %s: %s",
+            store.path,
+            cache,
+            some_of(result.displaced),
+        )
+        displaced = set(result.displaced)
+        others = [video for video in videos if video.id in displaced]
+        cached = self._fill_cache(others, cache, decoder, progress, keep_cache)
+        result.displaced = [video.id for video in others if video.id not in cached.failed]
+        result.store = store.overlaid(cached.store, result.displaced)
+        result.failed |= cached.failed
+        result.damaged |= cached.damaged
+        return result
+
+    def _fill_cache(
+        self, videos: Sequence[Video], cache: Path, decoder: str, progress: bool, keep: bool
+    ) -> Extraction:
+        # A rate that an earlier command gave to a folder of frames must not linger.
+        timed = [replace(video, fps=video.fps or DEFAULT_FPS) for video in videos]
+        result = update_store(
+            Store(cache, missing_ok=True),
+            timed,
+            self.extractor(),
+            decoder,
+            progress,
+            replace=not keep,
+            stand_in=keep,
+            workers=self._devices,
+        )
+        result.failed |= {video_id: f"{video_id} has changed" for video_id in result.displaced}
+        result.displaced = []
+        return result
 
     def class_texts(self, descriptions: Descriptions) -> Tensor:
         """(classes, 1 + sentences, text dim): each class's name, then its sentences, padded with zeros."""
@@ -119,6 +184,27 @@ class FeatureSource:
         parts = embeddings.split([len(group) for group in groups])
         names = functional.normalize(torch.stack([part.mean(dim=0) for part in parts[::2]]), dim=1)
         return torch.cat([names[:, None], pad_sequence(list(parts[1::2]), batch_first=True)], dim=1)
+
+
+def open_store(path: PathLike) -> Store:
+    """Open the store that `--store` names. A folder that is new or empty becomes one."""
+    store = Store(path, missing_ok=True)
+    if not (store.shards or store.damaged_shards) and (entries := visible_entries(store.path)):
+        raise InputError(
+            f"{store.path}: no feature store here, but {some_of(entry.name for entry in entries)}; "
+            "give a store, or a new folder for one"
+        )
+    return store
+
+
+def _look_up(videos: Sequence[Video], store: Store) -> Extraction:
+    result = Extraction(store)
+    for video in videos:
+        if video.id in store:
+            result.reused.append(video.id)
+        else:
+            result.failed[video.id] = f"{video.id}: not in {store.path}; import its features"
+    return result
 
 
 def readable(videos: Sequence[Video], extraction: Extraction) -> list[Video]:

@@ -1,5 +1,6 @@
 """The command line's shared options. What can be checked without importing torch is checked here, at once."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,17 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 RECIPES = ("clip", "c3d-snippets", "c3d", "i3d", "vadclip", "sultani", "tacnet", "rtfm", "xd")
 FILE = click.Path(exists=True, dir_okay=False)
 FOLDER = click.Path(exists=True, file_okay=False)
+
+
+class Command(click.Command):
+    """A command that refuses an option given twice, of which click would silently keep the last."""
+
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        _, _, given = self.make_parser(context).parse_args(list(arguments))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                raise click.UsageError(f"{option.opts[-1]} is given {count} times, but takes one value.")
+        return super().parse_args(context, arguments)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -63,6 +75,15 @@ def _require_weights(name: str) -> None:
 
 DATASET = checked(require_dataset)
 dataset = click.argument("dataset", type=DATASET)
+normal = click.option(
+    "--normal", multiple=True, metavar="NAME", help="Another name for ordinary footage, such as NonViolence."
+)
+fps = click.option(
+    "--fps",
+    type=click.FloatRange(0, min_open=True),
+    metavar="RATE",
+    help="The frame rate of folders of images; 30 by default.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 reporting = together(
     as_json, click.option("--progress/--no-progress", default=True, help="Show progress bars.")
@@ -101,7 +122,10 @@ recipe = together(
     fast,
 )
 store = click.option(
-    "--store", type=FOLDER, metavar="STORE", help="Use these features, and add any that are missing."
+    "--store",
+    type=click.Path(file_okay=False),
+    metavar="STORE",
+    help="Use these features, and add any that are missing. A new store is created.",
 )
 scorer = together(
     click.option(
@@ -111,14 +135,12 @@ scorer = together(
         "--classes", metavar="NAMES|FILE", help="Without a model: fire,fall or a file of descriptions."
     ),
     store,
+    normal,
+    fps,
     fast,
     click.option(
         "--threshold", type=click.FloatRange(0, 1), metavar="SCORE", help="Events must pass this score."
     ),
     click.option("--report/--no-report", default=True, help="Write report.html and its pictures."),
 )
-layout = choice(
-    "--layout",
-    "npy vadclip rtfm xd sultani",
-    "By default, `export` writes npy and `import` looks at the files.",
-)
+LAYOUTS = "npy vadclip rtfm xd sultani"

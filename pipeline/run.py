@@ -1,5 +1,7 @@
 """A run folder: a trained detector, with everything needed to use it elsewhere. See docs/store.md."""
 
+import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,9 @@ from torch import Tensor
 from ..data.classes import Descriptions
 from ..data.errors import InputError
 from ..data.files import write_bytes
-from ..data.settings import read_mapping, validated
-from ..extract.weights import RECORD_FILE
+from ..data.settings import validated
+from ..data.spec import FeatureSpec, read_spec
+from ..extract.weights import RECORD_FILE, read_record
 from ..models.checkpoints import WeightsError, load_strictly, read_checkpoint
 from ..models.heads.base import Head
 from ..models.heads.lasvad.model import LasVad
@@ -21,7 +24,9 @@ from ..models.heads.tacnet import Tacnet
 from .config import TrainConfig
 from .members import Member
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
 WEIGHTS_FILE = "weights.safetensors"
 METRICS_FILE = "metrics.jsonl"
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -81,19 +86,37 @@ class RunRecord(BaseModel):
             raise InputError(
                 f"{run}: no run here ({RECORD_FILE} is missing); give the folder that `train` wrote"
             )
-        values = read_mapping(path)
+        values = read_record(run)
         if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
             raise InputError(f"{path}: run format {version} is newer than this lasvad reads; upgrade lasvad")
+        if isinstance(values.get("config"), dict):
+            values["config"] = _known_settings(TrainConfig, values["config"], path)
         return validated(cls, values, path)
 
     @property
-    def frozen_recipe(self) -> dict[str, Any]:
-        """That of the features that training began with."""
-        finetuning = self.outcome and self.outcome.finetuning
-        return self.recipe | ({"weights_sha256": finetuning.frozen_weights_sha256} if finetuning else {})
+    def frozen_spec(self) -> FeatureSpec:
+        """The spec of the features that training began with."""
+        spec = read_spec(self.recipe, RECORD_FILE)
+        if self.outcome and self.outcome.finetuning:
+            return spec.model_copy(update={"weights_sha256": self.outcome.finetuning.frozen_weights_sha256})
+        return spec
 
     def write(self, run: Path) -> None:
-        write_bytes(run / RECORD_FILE, self.model_dump_json(indent=1).encode())
+        # Python's own writer escapes a file name that is not UTF-8, which pydantic's refuses.
+        write_bytes(run / RECORD_FILE, json.dumps(self.model_dump(), indent=1).encode())
+
+
+def _known_settings(model: type[BaseModel], values: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Leave out the recorded settings that no longer exist. None that decides a score is ever removed."""
+    known = {}
+    for name, value in values.items():
+        if name not in model.model_fields:
+            log.warning("%s: this version has no setting '%s', and passes over it", path, name)
+        elif isinstance(value, dict) and isinstance(inner := model.model_fields[name].default, BaseModel):
+            known[name] = _known_settings(type(inner), value, path)
+        else:
+            known[name] = value
+    return known
 
 
 def build_head(config: TrainConfig, dim: int, texts: Tensor | None, aligned: bool) -> Head:

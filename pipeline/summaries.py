@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ..data.errors import some_of
 from .evaluation.report import FIGURE_NAMES, MAP_NAMES
 
 if TYPE_CHECKING:
     from ..data.comparison import Comparison
     from ..data.layouts.importing import Import
+    from ..data.pruning import Pruning
     from ..extract.diagnosis import Diagnosis
     from ..extract.job import Extraction
     from .demo_job import Demo
@@ -43,6 +45,15 @@ def imported(result: Import) -> str:
         f"{result.store.path}: {len(result.imported)} imported from the {result.layout} layout, "
         f"{len(result.reused)} already there, {len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
     )
+
+
+def pruning(result: Pruning) -> str:
+    verb = "would remove" if result.dry_run else "removed"
+    line = (
+        f"{result.store.path}: {verb} {result.superseded} superseded and {len(result.departed)} departed "
+        f"videos, {result.freed_bytes / 1e6:,.1f} MB"
+    )
+    return f"{line}\n  departed: {some_of(result.departed, _VIDEOS_SHOWN)}" if result.departed else line
 
 
 def manifest(result: Manifest) -> str:

@@ -94,9 +94,8 @@ def test_from_raw_video_to_events(lasvad, videos, tiny):
     # Another video under a stored id neither replaces the run's features nor gets their scores.
     shards = sorted(Path("run/features").iterdir())
     write_video(Path("other/Normal/0.mp4"))
-    assert "holds another video" in lasvad(
-        "detect", "other", "--model", "run", "--store", "run/features", status=2
-    )
+    other = lasvad("detect", "other", "--model", "run", "--store", "run/features", "--json", *weights)
+    assert [video["frames"] for video in other["videos"]] == [40]
     assert sorted(Path("run/features").iterdir()) == shards
     Path("gone.csv").write_text("video\n1.mp4\n")
     assert "no such file" in lasvad("detect", "gone.csv", "-o", "out", "--model", "run", *weights, status=2)
@@ -159,6 +158,9 @@ def test_one_unreadable_video_does_not_stop_the_others(lasvad, tiny):
         ("train v.mp4 -o r", "no label for v.mp4"),
         ("train v.mp4 -o r --epochs 0", "'--epochs': 0 is not in the range"),
         ("detect v.mp4 --model .", ".: no run here"),
+        ("detect v.mp4 --model . --model ..", "--model is given 2 times"),
+        ("detect v.mp4 --store .", "no feature store here, but v.mp4"),
+        ("extract v.mp4 -o s --recipe tacnet --crops 3", "3 crops would repeat one another"),
         ("train v.mp4 -o r --blocks 3", "add --finetune"),
         ("extract v.mp4 -o s --recipe i3d --weights random --fast", "has no fast form"),
         ("evaluate v.mp4 --protocol mine", "'mine' is not one of"),
@@ -185,7 +187,7 @@ def test_bad_input_gets_one_line(lasvad, command, message):
         ),
         *(
             f"train . -o r {option}"
-            for option in ("--head mine", "--config c.yaml", "--epochs 0", "--store s")
+            for option in ("--head mine", "--config c.yaml", "--epochs 0", "--seed 1 --seed 2")
         ),
         *(f"detect . {option}" for option in ("--model r", "--threshold 2", "--decoder cv2")),
     ],
@@ -210,7 +212,7 @@ def test_the_command_lines_choices_are_those_of_the_functions():
     assert choices("train", "crops") == {*get_args(Recipe.model_fields["crops"].annotation)}
     assert choices("train", "preset") == {*yaml.safe_load((ROOT / "pipeline/presets.yaml").read_text())}
     assert (choices("extract", "decoder"), choices("evaluate", "protocol")) == ({*DECODERS}, {*PROTOCOLS})
-    assert (choices("export", "layout"), {*options.RECIPES}) == ({*LAYOUTS}, {*shipped_recipes()})
+    assert (choices("import", "layout"), {*options.RECIPES}) == ({*LAYOUTS}, {*shipped_recipes()})
 
 
 def test_doctor_says_what_works_and_why_not(lasvad, monkeypatch, tmp_path):

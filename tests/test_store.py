@@ -33,7 +33,7 @@ def test_a_shard_reads_with_plain_h5py(tmp_path):
     write_store(tmp_path, videos)
     (path,) = tmp_path.iterdir()
     with h5py.File(path) as file:
-        assert (file.attrs["format_version"], json.loads(file.attrs["recipe"])) == (1, {"name": "made up"})
+        assert (file.attrs["format_version"], json.loads(file.attrs["recipe"])) == (2, {"name": "made up"})
         for entry, video in zip(json.loads(file["videos"][()]), videos, strict=True):
             rows = slice(entry["first_row"], entry["first_row"] + entry["snippet_count"])
             assert entry["id"] == video.id

@@ -113,7 +113,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(setup, tmp_path, monkeypa
 def test_a_finished_run_is_never_overwritten(setup, tmp_path):
     videos, options, training = setup
     assert train(videos, training.run, **options) == training
-    with pytest.raises(InputError, match=r"config\.epochs: 14, not 2"):
+    with pytest.raises(InputError, match=r"trained with epochs: 14, not 2"):
         train(videos, training.run, **options, epochs=2)
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(InputError, match="already holds thesis"):

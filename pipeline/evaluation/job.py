@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...data.claims import claim_folder, remove_stale, require_free
+from ...data.claims import claim_folder, locked, remove_stale, require_free
 from ...data.dataset import DatasetLike, dataset_name, read_dataset
 from ...data.errors import InputError, some_of
 from ...data.files import PathLike
@@ -15,7 +16,7 @@ from ...data.splits import evaluation_split
 from ...data.video import Video
 from ..detector import ClassesLike, Detector
 from ..events import EventConfig
-from ..features import readable
+from ..features import open_store, readable
 from ..members import members_of, seen_in_training
 from ..outputs import write_json
 from ..reports.page import PAGE_NAMES
@@ -41,6 +42,8 @@ def evaluate(
     scores: PathLike | None = None,
     classes: ClassesLike | None = None,
     store: PathLike | None = None,
+    normal: str | Sequence[str] = (),
+    fps: float | None = None,
     fast: bool | None = None,
     split: str | None = None,
     protocol: str = "lasvad",
@@ -60,7 +63,7 @@ def evaluate(
     to be extracted are kept there too, or else in `lasvad-evaluation`.
     """
     rules = load_protocol(protocol)
-    listed = read_dataset(dataset)
+    listed = read_dataset(dataset, normal=normal, fps=fps)
     if (
         model is not None
         and (split or "").lower() == "val"
@@ -76,57 +79,60 @@ def evaluate(
     if resamples < 0:
         raise InputError(f"resamples is {resamples}; use 0 for no intervals, or more")
     file_names = [REPORT_FILE, *(PAGE_NAMES if report else ())]
-    if output is not None:
-        require_free(Path(output), "evaluate", file_names, (video.path for video in videos))
+    with nullcontext() if output is None else locked(Path(output)):
+        if output is not None:
+            require_free(Path(output), "evaluate", file_names, (video.path for video in videos))
 
-    shared: dict[str, str] = {}
-    if scores is not None:
-        scored, class_names, failed = read_scores(
-            Path(scores), videos, [video.id for video in listed], progress
-        )
-        events, find_events = EventConfig(), None
-    else:
-        if model is None and classes is None:
-            classes = sorted({name for video in videos for name in video.labels or ()}) or None
-        detector = Detector(
-            model,
-            classes=classes,
-            store=store,
-            fast=fast,
-            threshold=threshold,
-            weights=weights,
-            device=device,
-        )
-        features = detector.source.open_store(store, Path(output or "lasvad-evaluation"))
-        extraction = detector.source.fill(features, videos, decoder, progress, cache=not store)
-        usable = readable(videos, extraction)
-        scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))
-        class_names = None if scored[0].class_scores is None else detector.classes
-        failed, events = extraction.failed, detector.config.events
-        threshold = detector.threshold
-        find_events = partial(
-            VideoScores.find_events, classes=detector.classes, config=events, threshold=threshold
-        )
-        if detector.record is not None:
-            shared = seen_in_training(
-                detector.record.train | detector.record.val, members_of(usable, features)
+        shared: dict[str, str] = {}
+        if scores is not None:
+            scored, class_names, failed = read_scores(
+                Path(scores), videos, [video.id for video in listed], progress
             )
+            events, find_events = EventConfig(), None
+        else:
+            if model is None and classes is None:
+                classes = sorted({name for video in videos for name in video.labels or ()}) or None
+            detector = Detector(
+                model,
+                classes=classes,
+                store=store,
+                fast=fast,
+                threshold=threshold,
+                weights=weights,
+                device=device,
+            )
+            cache = detector.source.cache_folder(Path(output or "lasvad-evaluation"), videos)
+            stored = None if store is None else open_store(store)
+            extraction = detector.source.gather(videos, stored, cache, decoder, progress)
+            features = extraction.store
+            usable = readable(videos, extraction)
+            scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))
+            class_names = None if scored[0].class_scores is None else detector.classes
+            failed, events = extraction.failed, detector.config.events
+            threshold = detector.threshold
+            find_events = partial(
+                VideoScores.find_events, classes=detector.classes, config=events, threshold=threshold
+            )
+            if detector.record is not None:
+                shared = seen_in_training(
+                    detector.record.train | detector.record.val, members_of(usable, features)
+                )
 
-    by_id = {video.id: video for video in videos}
-    cases = [join(by_id[video.id], video, rules) for video in scored]
-    alarm_counts = [len(find_events(c.scores)) for c in cases if not c.anomalous] if find_events else None
-    result = measure(cases, class_names, events, rules, resamples, alarm_counts)
-    result.threshold, result.failed, result.shared_with_training = threshold, failed, shared
-    warnings = _warnings(result, listed, scored)
-    for warning in warnings:
-        log.warning("%s", warning)
-    if output is not None:
-        claim_folder(Path(output), "evaluate", file_names)
-        remove_stale(Path(output), "evaluate", file_names)
-        write_json(Path(output) / REPORT_FILE, result.to_json())
-        if report:
-            context = {"model": model, "scores": scores, "warnings": warnings}
-            write_evaluation_page(Path(output), result, cases, find_events, progress, **context)
+        by_id = {video.id: video for video in videos}
+        cases = [join(by_id[video.id], video, rules) for video in scored]
+        alarm_counts = [len(find_events(c.scores)) for c in cases if not c.anomalous] if find_events else None
+        result = measure(cases, class_names, events, rules, resamples, alarm_counts)
+        result.threshold, result.failed, result.shared_with_training = threshold, failed, shared
+        warnings = _warnings(result, listed, scored)
+        for warning in warnings:
+            log.warning("%s", warning)
+        if output is not None:
+            claim_folder(Path(output), "evaluate", file_names)
+            remove_stale(Path(output), "evaluate", file_names)
+            write_json(Path(output) / REPORT_FILE, result.to_json())
+            if report:
+                context = {"model": model, "scores": scores, "warnings": warnings}
+                write_evaluation_page(Path(output), result, cases, find_events, progress, **context)
     return result
 
 

@@ -1,12 +1,11 @@
 """Making sure that a folder is free for a run, or holds the very run that is asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from ...data.claims import locked
 from ...data.errors import InputError, some_of
 from ...data.files import remove_abandoned_partials, visible_entries
 from ...data.settings import differences
@@ -20,30 +19,62 @@ def claim_run(run: Path) -> Iterator[RunRecord | None]:
     others = [entry.name for entry in visible_entries(run) if entry.name != FEATURES_FOLDER]
     if others and RECORD_FILE not in others:
         raise InputError(f"{run}: already holds {some_of(others)}; train into a new or empty folder")
-    run.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(run / ".lock", timeout=0):
-            remove_abandoned_partials(run, age_seconds=0)
-            earlier = RunRecord.read(run) if (run / RECORD_FILE).exists() else None
-            work = (
-                [WEIGHTS_FILE] if earlier and earlier.outcome else [CHECKPOINT_FILE, FINETUNE_CHECKPOINT_FILE]
-            )
-            yield earlier if any((run / name).exists() for name in work) else None
-    except filelock.Timeout:
-        raise InputError(f"{run}: another process is training here; wait, or use another folder") from None
+    with locked(run):
+        remove_abandoned_partials(run, age_seconds=0)
+        earlier = RunRecord.read(run) if (run / RECORD_FILE).exists() else None
+        work = [WEIGHTS_FILE] if earlier and earlier.outcome else [CHECKPOINT_FILE, FINETUNE_CHECKPOINT_FILE]
+        yield earlier if any((run / name).exists() for name in work) else None
 
 
-def require_same_run(run: Path, earlier: RunRecord, record: RunRecord) -> None:
-    def identity(of: RunRecord) -> dict[str, Any]:
-        videos = {"__all__": {"labels", "sha256"}}
-        return of.model_dump(
-            mode="json",
-            include={"config": True, "classes": True, "train": videos, "val": videos},
-            exclude={"config": {"backbone": {"chunk_size"}}},  # it changes only the rounding
-        ) | {"recipe": of.frozen_recipe}
+def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: Mapping[str, str]) -> None:
+    """Refuse to go on with `earlier` unless `record` asks for the very same. `failed` explains losses."""
+    # Other videos also bring other classes, splits and epoch counts, which would only bury the cause.
+    changes = _video_changes(earlier, record, failed) or [
+        *_class_changes(earlier, record),
+        *(f"it was trained with {gap}" for gap in differences(_settings(earlier), _settings(record))),
+        *(f"its features have {gap}" for gap in earlier.frozen_spec.differences(record.frozen_spec)),
+    ]
+    changes = changes or _split_changes(earlier, record)
+    if not changes:
+        return
+    remedy = "train into another folder"
+    if (run / FEATURES_FOLDER).exists():
+        remedy += f", with --store {run / FEATURES_FOLDER} to reuse its features"
+    raise InputError(f"{run}: holds another run ({'; '.join(changes[:4])}); {remedy}")
 
-    if found := differences(identity(earlier), identity(record)):
-        reuse = (
-            f", with --store {run / FEATURES_FOLDER} to reuse its features" * (run / FEATURES_FOLDER).exists()
-        )
-        raise InputError(f"{run}: holds another run ({some_of(found, 2)}); train into another folder{reuse}")
+
+def _settings(record: RunRecord) -> dict[str, Any]:
+    rounding_only = {"backbone": {"chunk_size"}}
+    return record.config.model_dump(mode="json", exclude=rounding_only)
+
+
+def _video_changes(earlier: RunRecord, record: RunRecord, failed: Mapping[str, str]) -> list[str]:
+    before, now = earlier.train | earlier.val, record.train | record.val
+    both = [video_id for video_id in before if video_id in now]
+    lost = [video_id for video_id in before if video_id not in now]
+    groups = {
+        "new": [video_id for video_id in now if video_id not in before],
+        "no longer listed": [video_id for video_id in lost if video_id not in failed],
+        "no longer usable": [failed[video_id].partition(";")[0] for video_id in lost if video_id in failed],
+        "changed": [video_id for video_id in both if before[video_id].sha256 != now[video_id].sha256],
+        "relabelled": [video_id for video_id in both if before[video_id].labels != now[video_id].labels],
+    }
+    return [_videos_are(state, names) for state, names in groups.items() if names]
+
+
+def _split_changes(earlier: RunRecord, record: RunRecord) -> list[str]:
+    moved = sorted(earlier.val.keys() ^ record.val.keys())
+    return [_videos_are("in another split", moved)] if moved else []
+
+
+def _videos_are(state: str, names: list[str]) -> str:
+    subject = "1 video is" if len(names) == 1 else f"{len(names):,} videos are"
+    return f"{subject} {state}: {some_of(names, 2)}"
+
+
+def _class_changes(earlier: RunRecord, record: RunRecord) -> list[str]:
+    before, now = earlier.classes, record.classes
+    if before.keys() != now.keys():
+        return [f"its classes are {some_of(before, 5)}, not {some_of(now, 5)}"]
+    reworded = [name for name in now if now[name] != before[name]]
+    return [f"the descriptions of {some_of(reworded)} differ"] if reworded else []

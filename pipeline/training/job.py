@@ -13,8 +13,9 @@ from ...data.classes import Descriptions, describe, read_descriptions
 from ...data.dataset import DatasetLike, dataset_name, read_dataset
 from ...data.errors import InputError, some_of
 from ...data.files import PathLike
+from ...data.spec import require_spec
 from ...data.splits import require_both_kinds, training_split
-from ...data.store import Store
+from ...data.store import Store, first_shard_spec
 from ...data.video import NORMAL, Video, class_key, class_names
 from ...extract.job import Extraction
 from ...extract.parts import balanced_parts
@@ -22,7 +23,7 @@ from ...extract.recipe import RANDOM, RecipeLike, weights_errors
 from ...extract.weights import chosen_recipe
 from ...models.encoders.clip import is_plain_vit
 from ..config import ConfigLike, TrainConfig, load_config
-from ..features import FeatureSource, readable
+from ..features import FeatureSource, open_store, readable
 from ..members import members_of
 from ..run import FEATURES_FOLDER, Outcome, RunRecord
 from .fitting import Fitting
@@ -56,6 +57,8 @@ def train(
     output: PathLike,
     *,
     store: PathLike | None = None,
+    normal: str | Sequence[str] = (),
+    fps: float | None = None,
     recipe: RecipeLike | None = None,
     crops: int | None = None,
     stride_seconds: float | None = None,
@@ -77,7 +80,7 @@ def train(
     """Train a detector into the folder `output`. The same call again resumes an interrupted run.
 
     Test rows are never read. Without `val` rows, whole groups are held out to select on.
-    Features come from `store`, or are extracted by `recipe` and kept in the run.
+    Features come from `store`. Those that it lacks are extracted, by `recipe` if it is new or not given.
     With `finetune`, the backbone's last `blocks` then train with the head, from the raw videos.
     Under `torchrun`, every process makes this call and they share the work.
     """
@@ -89,26 +92,19 @@ def train(
     if blocks is not None and not settings.finetune:
         raise InputError("--blocks says how much of the backbone to finetune; add --finetune")
     train_videos, val_videos = training_split(
-        read_dataset(dataset), name, settings.val_fraction, settings.seed
+        read_dataset(dataset, normal=normal, fps=fps), name, settings.val_fraction, settings.seed
     )
     classes = _classes(train_videos, descriptions)
     recipe_options = {"crops": crops, "stride_seconds": stride_seconds, "fast": fast}
-    if store is not None and (recipe is not None or set(recipe_options.values()) != {None}):
-        raise InputError(
-            f"{store}: a store has its own recipe; give either --store or a recipe and its options"
-        )
+    stored = None if store is None else open_store(store)
+    if weights is not None and Path(weights).is_dir():
+        log.warning("%s gives only its backbone and recipe; the head starts afresh", weights)
 
     ranks, device = join(device)
     progress &= ranks.leads
     with ExitStack() as stack:
-        if store is None:
-            source = FeatureSource.of_recipe(
-                chosen_recipe(recipe, weights, **recipe_options), weights, device
-            )
-            features = Store(run / FEATURES_FOLDER, missing_ok=True)
-        else:
-            features = Store(store)
-            source = FeatureSource.of_store(features, weights, device)
+        cache = run / FEATURES_FOLDER
+        source = _source(stored, cache, recipe, recipe_options, weights, device)
         ranks.require_batch("batch_size", settings.batch_size, len(train_videos))
         if settings.finetune:
             ranks.require_batch("backbone.batch_size", settings.backbone.batch_size, len(train_videos))
@@ -117,13 +113,12 @@ def train(
             )
         earlier = ranks.from_lead(lambda: stack.enter_context(claim_run(run)))
         if earlier:  # before hours of extraction, refuse what is sure to be refused afterwards
-            sample_count = len(earlier.train) * (features.crops or source.encoder.recipe.crops)
-            now = {"config": _resolved(settings, sample_count, source.aligned), "recipe": source.recipe}
-            require_same_run(
-                run, earlier, earlier.model_copy(update={**now, "classes": classes, "outcome": None})
-            )
-        cache = store is None and earlier is None
-        extraction = _fill(source, features, train_videos + val_videos, decoder, progress, cache, ranks)
+            crop_count = stored.crops if stored else source.encoder.recipe.crops
+            resolved = _resolved(settings, len(earlier.train) * crop_count, source.aligned)
+            asked = {"config": resolved, "recipe": source.recipe, "classes": classes, "outcome": None}
+            require_same_run(run, earlier, earlier.model_copy(update=asked), {})
+        videos = train_videos + val_videos
+        extraction = _gather(source, videos, stored, cache, decoder, progress, earlier is not None, ranks)
         features = extraction.store
         train_videos, val_videos = readable(train_videos, extraction), readable(val_videos, extraction)
         require_both_kinds(train_videos, name, "readable training")
@@ -139,7 +134,7 @@ def train(
             val=members_of(val_videos, features),
         )
         if earlier:
-            require_same_run(run, earlier, record)
+            require_same_run(run, earlier, record, extraction.failed)
             log.info("%s: %s", run, "already trained" if earlier.outcome else "resuming")
         fitting = Fitting(run, record, source, features, train_videos, val_videos, ranks)
         own_weights = weights not in (None, RANDOM)
@@ -168,20 +163,47 @@ def _require_finetunable(
         encoder.weights_file()
 
 
-def _fill(
+def _source(
+    store: Store | None,
+    cache: Path,
+    recipe: RecipeLike | None,
+    options: dict[str, Any],
+    weights: PathLike | None,
+    device: str,
+) -> FeatureSource:
+    """A store that has features decides the recipe, and any that is also asked for must be the same."""
+    if store is None or not (store.shards or store.damaged_shards):
+        asked = chosen_recipe(recipe, weights, **options)
+        return FeatureSource.of_recipe(asked.continuing(first_shard_spec(cache)), weights, device)
+    source = FeatureSource.of_store(store, weights, device)
+    if recipe is not None or any(value is not None for value in options.values()):
+        asked = chosen_recipe(recipe or source.encoder.recipe, weights, **options)
+        wanted = FeatureSource.of_recipe(asked, weights, device).spec
+        require_spec(source.spec, wanted, store.path, "leave out the recipe's options, or use a new store")
+    return source
+
+
+def _gather(
     source: FeatureSource,
-    store: Store,
     videos: Sequence[Video],
+    store: Store | None,
+    cache: Path,
     decoder: str,
     progress: bool,
-    cache: bool,
+    resuming: bool,
     ranks: Ranks,
 ) -> Extraction:
+    """Each process extracts its share, and then all see all the features."""
     if ranks.count == 1:
-        return source.fill(store, videos, decoder, progress, cache=cache)
-    own = source.fill(store, balanced_parts(videos, ranks.count)[ranks.rank], decoder, progress, cache=cache)
+        return source.gather(videos, store, cache, decoder, progress, keep_cache=resuming)
+    share = balanced_parts(videos, ranks.count)[ranks.rank]
+    own = source.gather(share, store, cache, decoder, progress, keep_cache=resuming)
     failed = {video_id: reason for part in ranks.gathered(own.failed) for video_id, reason in part.items()}
-    return Extraction(Store(store.path, missing_ok=True), failed=failed)
+    displaced = [video_id for part in ranks.gathered(own.displaced) for video_id in part]
+    features = Store(cache, missing_ok=True)
+    if store is not None:
+        features = Store(store, missing_ok=True).overlaid(features, displaced)
+    return Extraction(features, failed=failed)
 
 
 def _classes(videos: list[Video], descriptions: PathLike | None) -> Descriptions:
