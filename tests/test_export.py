@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stores import make_manifest, make_store, noise, video_features, write_store
 
-from lasvad.data import InputError, Video, export, import_features
+from lasvad.data import InputError, Store, Video, compare, export, import_features
 from lasvad.data.fingerprint import Fingerprint
 
 
@@ -196,3 +196,12 @@ def test_published_files_come_back_unchanged(shared, tmp_path, layout, dataset):
     assert len(paths) == len(list(published.iterdir()))
     for path in paths:
         assert path.read_bytes() == (published / path.name.replace("_C.txt", ".txt")).read_bytes()
+
+
+def test_a_store_serves_for_its_path(tmp_path):
+    store = Store(make_store(tmp_path / "store", {"a": noise(2, 1, 4)}))
+    back = Store(tmp_path / "back", missing_ok=True)
+    export(store, tmp_path / "out")
+    import_features(make_manifest(tmp_path, {"a": 32}), back, features=tmp_path / "out")
+    assert list(back) == ["a"]
+    assert compare(store, back).verdict == "same"
