@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from lasvad.extract import Recipe
-from lasvad.extract.stages import core_count
+from lasvad.extract.threads import core_count
 from lasvad.models.encoders.video import load_video_network
 
 

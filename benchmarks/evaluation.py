@@ -18,12 +18,12 @@ import numpy as np
 from peak_memory import PeakMemory
 
 from lasvad.data import Store, Timeline
-from lasvad.data.fingerprint import Fingerprint
-from lasvad.data.shard import VideoFeatures
-from lasvad.data.store import StoreWriter
+from lasvad.data.store.fingerprint import Fingerprint
+from lasvad.data.store.shard import VideoFeatures
+from lasvad.data.store.store import StoreWriter
 from lasvad.extract import load_recipe
 from lasvad.extract.encoder import Encoder
-from lasvad.pipeline.outputs import write_arrays, write_csv
+from lasvad.pipeline.reports.outputs import write_arrays, write_csv
 
 
 @dataclass(frozen=True)

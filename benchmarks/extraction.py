@@ -23,10 +23,10 @@ from peak_memory import PeakMemory
 
 from lasvad.data import Store, Video
 from lasvad.extract import Recipe, load_recipe
+from lasvad.extract.devices import resolve_device
 from lasvad.extract.encoder import Encoder
-from lasvad.extract.hardware import resolve_device
 from lasvad.extract.job import update_store
-from lasvad.extract.stages import core_count
+from lasvad.extract.threads import core_count
 
 SMALL, LARGE = (320, 240), (1920, 1080)
 # name: recipe, crops, frame size, and (videos, frames each) for a GPU and for a CPU

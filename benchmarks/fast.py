@@ -20,7 +20,7 @@ from lasvad.data import Store, Video, read_dataset
 from lasvad.extract import load_recipe
 from lasvad.extract.encoder import Encoder
 from lasvad.extract.job import update_store
-from lasvad.extract.stages import core_count
+from lasvad.extract.threads import core_count
 from lasvad.pipeline import evaluate, train
 
 FIGURES = ("auc", "within_video_auc", "video_auc")

@@ -12,11 +12,11 @@ import torch
 
 from lasvad.data import read_dataset
 from lasvad.extract import extract, load_recipe
-from lasvad.extract.colour import nv12_to_rgb
 from lasvad.extract.encoder import Encoder
-from lasvad.extract.preprocess import crop
-from lasvad.extract.resize import pillow_in_floats
-from lasvad.models.encoders.vit import InferenceViT
+from lasvad.extract.transforms.preprocess import crop
+from lasvad.extract.transforms.resize import pillow_in_floats
+from lasvad.extract.video.colour.nv12 import nv12_to_rgb
+from lasvad.models.accel.vit import InferenceViT
 
 
 def as_on_a_gpu(frame: av.VideoFrame) -> torch.Tensor:

@@ -18,7 +18,7 @@ from lasvad.extract import extract
 from lasvad.pipeline import evaluate, train
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from motion_task import motion_videos
+from helpers.motion_task import motion_videos
 
 
 def main() -> None:

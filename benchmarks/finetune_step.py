@@ -14,11 +14,11 @@ from peak_memory import PeakMemory
 
 from lasvad.data import Video
 from lasvad.extract import load_recipe
-from lasvad.extract.backbone import Backbone
-from lasvad.extract.decoding import Request
 from lasvad.extract.encoder import Encoder
-from lasvad.extract.loader import load_clips
-from lasvad.extract.variation import Variation
+from lasvad.extract.engine.decoding import Request
+from lasvad.extract.finetuning.backbone import Backbone
+from lasvad.extract.finetuning.loader import load_clips
+from lasvad.extract.transforms.augmentation import Augmentation
 
 CASES = {
     f"{name}-{blocks or 'all'}": (name, blocks) for name in ("clip", "c3d", "i3d") for blocks in (2, None)
@@ -30,7 +30,7 @@ def step(case: str, videos: list[Video], segments: int, device: str) -> list[str
     encoder = Encoder(load_recipe(name), "random", device)
     backbone = Backbone(encoder, blocks)
     optimiser = torch.optim.AdamW(backbone.tail.parameters(), fused=True)
-    requests = [Request(video, Variation(segments, delay=0.5, zoom=0.9)) for video in videos]
+    requests = [Request(video, Augmentation(segments, delay=0.5, zoom=0.9)) for video in videos]
     if on_gpu := encoder.device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()

@@ -11,8 +11,8 @@ from pathlib import Path
 import av
 import torch
 
-from lasvad.extract.decode.probe import probe_decoders
-from lasvad.extract.hardware import resolve_device
+from lasvad.extract.devices import resolve_device
+from lasvad.extract.video.probe import probe_decoders
 
 ROOT = Path(__file__).parent.parent
 

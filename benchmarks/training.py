@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from lasvad.data import Store, Timeline, Video
-from lasvad.data.fingerprint import Fingerprint
-from lasvad.data.shard import VideoFeatures
-from lasvad.data.store import StoreWriter
-from lasvad.extract.hardware import resolve_device
-from lasvad.pipeline.config import load_config
-from lasvad.pipeline.run import build_head
+from lasvad.data.store.fingerprint import Fingerprint
+from lasvad.data.store.shard import VideoFeatures
+from lasvad.data.store.store import StoreWriter
+from lasvad.extract.devices import resolve_device
+from lasvad.pipeline.run.config import load_config
+from lasvad.pipeline.run.record import build_head
 from lasvad.pipeline.training.curves import Curves
 from lasvad.pipeline.training.frozen import FrozenStage
 from lasvad.pipeline.training.ranks import Ranks

@@ -1,13 +1,18 @@
 """How a video's snippets map to frames and to seconds."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from .video import Interval
+from .datasets.video import Interval
+from .errors import InputError
 
 DEFAULT_FPS = 30.0
 """For image folders, and wherever else no rate is stated."""
+FrameTimes = Callable[[Sequence[Path]], Mapping[Path, np.ndarray | InputError]]
+"""For each video, (frames + 1,): when each frame appears, then when the last one ends; or the error."""
 
 
 @dataclass(frozen=True, eq=False)

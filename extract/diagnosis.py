@@ -11,13 +11,13 @@ from functools import partial
 import torch
 
 from ..data.errors import InputError
-from ..models.downloads import PUBLISHED
 from ..models.encoders.clip import pretrained_clip
-from .decode.probe import probe_decoders
+from ..models.weights.downloads import PUBLISHED
+from .devices import resolve_device, resolve_devices
 from .encoder import Encoder
-from .hardware import resolve_device, resolve_devices
 from .recipe import Recipe, load_recipe, shipped_recipes
-from .stages import core_count
+from .threads import core_count
+from .video.probe import probe_decoders
 
 _PACKAGES = ("lasvad", "torch", "av", "open_clip_torch", "decord", "ray")
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from ..data.errors import InputError
-from ..data.files import PathLike
-from ..models.checkpoints import file_sha256
+from ..data.files.atomic import PathLike
 from ..models.encoders.clip import Clip, is_plain_vit
 from ..models.encoders.trainable import SplitNetwork
 from ..models.encoders.video import VIDEO_NETWORKS, for_inference, load_video_network, split_video_network
-from .hardware import resolve_device
+from ..models.weights.checkpoints import file_sha256
+from .devices import resolve_device
 from .recipe import Recipe, load_recipe, weights_errors
 from .weights import fetch, identified
 

@@ -11,21 +11,21 @@ from dataclasses import replace as replaced
 from functools import cache
 from typing import Any
 
-from ..data.dataset import DatasetLike, read_dataset
+from ..data.datasets.reading import DatasetLike, read_dataset
+from ..data.datasets.video import Video
 from ..data.errors import some_of
-from ..data.files import PathLike
+from ..data.files.atomic import PathLike
 from ..data.progress import progress_bar
-from ..data.store import Store
-from ..data.video import Video
-from .cluster import ray_workers
-from .decoding import require_decoder
+from ..data.store.store import Store
+from .distributed.cluster import ray_workers
+from .distributed.parts import balanced_parts, lengths, part_of
+from .distributed.workers import Work, Workers, local_workers
 from .encoder import Encoder
-from .parts import balanced_parts, lengths, part_of
+from .engine.decoding import require_decoder
+from .engine.writing import Report, state_of, write_features
 from .recipe import RecipeLike, weights_errors
-from .stages import core_count
+from .threads import core_count
 from .weights import chosen_recipe
-from .workers import Work, Workers, local_workers
-from .writing import Report, state_of, write_features
 
 log = logging.getLogger(__name__)
 

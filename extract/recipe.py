@@ -9,13 +9,13 @@ from typing import Any, Self
 from pydantic import ConfigDict, model_validator
 
 from ..data.errors import InputError, closest
-from ..data.files import PathLike
-from ..data.settings import read_mapping, validated
-from ..data.spec import ExtractedSpec, FeatureSpec
-from ..models.checkpoints import WeightsError
-from ..models.downloads import PUBLISHED
+from ..data.files.atomic import PathLike
+from ..data.files.settings import read_mapping, validated
+from ..data.store.spec import ExtractedSpec, FeatureSpec
 from ..models.encoders.clip import pretrained_clip
 from ..models.encoders.video import VIDEO_NETWORKS
+from ..models.weights.checkpoints import WeightsError
+from ..models.weights.downloads import PUBLISHED
 
 RANDOM = "random"
 """As `--weights` or as a recipe's `pretrained`: seeded random weights."""

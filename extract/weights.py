@@ -8,12 +8,12 @@ from typing import Any
 import safetensors.torch
 
 from ..data.errors import InputError
-from ..data.files import PathLike, write_bytes
-from ..data.settings import validated
-from ..models.checkpoints import file_sha256
-from ..models.downloads import PUBLISHED, cache_folder
+from ..data.files.atomic import PathLike, write_bytes
+from ..data.files.settings import validated
 from ..models.encoders.clip import pretrained_clip, random_clip_tensors
 from ..models.encoders.video import VIDEO_NETWORKS, random_tensors
+from ..models.weights.checkpoints import file_sha256
+from ..models.weights.downloads import PUBLISHED, cache_folder
 from .recipe import RANDOM, Recipe, RecipeLike, load_recipe
 
 log = logging.getLogger(__name__)

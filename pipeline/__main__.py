@@ -1,6 +1,6 @@
 """For `torchrun -m lasvad.pipeline train ...`."""
 
-from .cli import main
+from .cli.commands import main
 
 if __name__ == "__main__":
     main()

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..data.datasets.video import Interval
 from ..data.timeline import Timeline
-from ..data.video import Interval
 
 
 def frame_ranges(timeline: Timeline, intervals: Sequence[Interval]) -> list[list[int]]:

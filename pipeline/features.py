@@ -13,15 +13,15 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from ..data.classes import Descriptions, name_prompts
+from ..data.datasets.classes import Descriptions, name_prompts
+from ..data.datasets.video import Video
 from ..data.errors import InputError, some_of
-from ..data.files import PathLike, visible_entries
-from ..data.settings import validated
-from ..data.shard import VideoFeatures
-from ..data.spec import ExtractedSpec, ImportedSpec, read_spec, require_spec
-from ..data.store import Store, first_shard_spec
+from ..data.files.atomic import PathLike, visible_entries
+from ..data.files.settings import validated
+from ..data.store.shard import VideoFeatures
+from ..data.store.spec import ExtractedSpec, ImportedSpec, read_spec, require_spec
+from ..data.store.store import Store, first_shard_spec
 from ..data.timeline import DEFAULT_FPS
-from ..data.video import Video
 from ..extract.encoder import Encoder
 from ..extract.job import Extraction, update_store
 from ..extract.recipe import Recipe, load_recipe

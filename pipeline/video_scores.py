@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from ..data.timeline import Timeline
-from .events import UNNAMED, Event, EventConfig, find_events
+from .detection.events import UNNAMED, Event, EventConfig, find_events
 
 
 @dataclass(frozen=True, eq=False)

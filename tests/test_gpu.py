@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from helpers.stores import labelled_store
+from helpers.videos import PixelEncoder, pixels_of, plain_decode, run, shown_numbers, write_video
 from safetensors.torch import load_file
-from stores import labelled_store
 from torch.nn import functional
-from videos import PixelEncoder, pixels_of, plain_decode, run, shown_numbers, write_video
 
 from lasvad.data import Video, compare
-from lasvad.extract import extract, load_recipe, workers
+from lasvad.extract import extract, load_recipe
+from lasvad.extract.distributed import workers
 from lasvad.extract.encoder import Encoder
 from lasvad.pipeline import Detector, inspect, train
 from lasvad.pipeline.training import trainer

@@ -11,12 +11,13 @@ import click
 import numpy as np
 import pytest
 import yaml
-from videos import write_video
+from helpers.videos import write_video
 
 from lasvad.data import Store
-from lasvad.data.classes import read_descriptions
+from lasvad.data.datasets.classes import read_descriptions
 from lasvad.extract import extract, load_recipe, recipe
-from lasvad.pipeline import TrainConfig, cli, manifest
+from lasvad.pipeline import TrainConfig, manifest
+from lasvad.pipeline.cli import commands as cli
 from lasvad.pipeline.training import job
 
 ROOT = Path(__file__).parent.parent

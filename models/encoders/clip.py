@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
-from .clip_shortcuts import encode_unpadded_text, shortcut_failure
-from .fast import fast_vit
+from ..accel.clip_shortcuts import encode_unpadded_text, shortcut_failure
+from ..accel.fast_vit import fast_vit
+from ..accel.vit import InferenceViT
+from ..weights.checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
 from .trainable import SplitNetwork, ViTTail, trainable
 from .video import describe
-from .vit import InferenceViT
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..checkpoints import WeightsError, check_fit, load_strictly, read_checkpoint
+from ..accel.convolutions import fuse, in_order
+from ..weights.checkpoints import WeightsError, check_fit, load_strictly, read_checkpoint
 from .c3d import c3d, davidea_key, openmmlab_key
-from .fused import fuse, in_order
 from .inception import hassony2_key, inception_i3d
 from .resnet import caffe2_i3d, caffe2_key, pytorchvideo_i3d
 from .trainable import SplitNetwork, trainable

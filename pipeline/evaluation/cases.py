@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ...data.video import Video, class_key
+from ...data.datasets.video import Video, class_key
 from ..annotated_frames import frame_ranges
-from ..events import top_mean
+from ..detection.events import top_mean
 from ..video_scores import VideoScores
 from .curves import Counts, own_auc
 from .protocols import Protocol

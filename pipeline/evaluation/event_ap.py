@@ -7,9 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from ...data.datasets.video import NORMAL, class_key
 from ...data.timeline import runs
-from ...data.video import NORMAL, class_key
-from ..events import EventConfig, column_blocks, overlaps, propose, propose_by_class, top_mean, window_pairs
+from ..detection.events import (
+    EventConfig,
+    column_blocks,
+    overlaps,
+    propose,
+    propose_by_class,
+    top_mean,
+    window_pairs,
+)
 from .bootstrap import level_sum, sweep, weighted_sum
 from .cases import Case
 

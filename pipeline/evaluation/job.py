@@ -7,26 +7,26 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...data.claims import claim_folder, locked, remove_stale, require_free
-from ...data.dataset import DatasetLike, dataset_name, read_dataset
+from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
+from ...data.datasets.splits import evaluation_split
+from ...data.datasets.video import Video
 from ...data.errors import InputError, some_of
-from ...data.files import PathLike
+from ...data.files.atomic import PathLike
+from ...data.files.ownership import claim_folder, locked, remove_stale, require_free
 from ...data.progress import tracked
-from ...data.splits import evaluation_split
-from ...data.video import Video
-from ..detector import ClassesLike, Detector
-from ..events import EventConfig
+from ..detection.detector import ClassesLike, Detector
+from ..detection.events import EventConfig
+from ..detection.scoring import VideoScores
 from ..features import open_store, readable
-from ..members import members_of, seen_in_training
-from ..outputs import write_json
+from ..reports.outputs import write_json
 from ..reports.page import PAGE_NAMES
-from ..run import RunRecord
-from ..scoring import VideoScores
+from ..run.leakage import seen_in_training, seen_videos
+from ..run.record import RunRecord
 from .cases import join
 from .metrics import measure
 from .page import write_evaluation_page
 from .protocols import load_protocol
-from .report import Evaluation
+from .result import Evaluation
 from .score_file import read_scores
 
 log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ def evaluate(
             )
             if detector.record is not None:
                 shared = seen_in_training(
-                    detector.record.train | detector.record.val, members_of(usable, features)
+                    detector.record.train | detector.record.val, seen_videos(usable, features)
                 )
 
         by_id = {video.id: video for video in videos}

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...data.video import class_key
-from ..events import EventConfig
-from ..thresholds import hours
+from ...data.datasets.video import class_key
+from ..detection.events import EventConfig
+from ..detection.thresholds import hours
 from . import event_ap
 from .bootstrap import interval, resample, weighted_sum
 from .cases import Case
 from .curves import Counts, NormalPool, areas
 from .protocols import Protocol
-from .report import ClassFigures, Evaluation, Figure
+from .result import ClassFigures, Evaluation, Figure
 
 FALSE_ALARM_SCORE = 0.5  # as in Sultani et al., and in the tables since
 Draws = dict[str, np.ndarray]

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ...data.timeline import Timeline
-from ..events import Event
+from ..detection.events import Event
 from ..reports.page import write_page
-from ..reports.subject import Subject
+from ..reports.reported_video import ReportedVideo
 from ..video_scores import VideoScores
 from .cases import Case
 from .curves import curve_points
-from .report import FIGURE_NAMES, MAP_NAMES, Evaluation
+from .result import FIGURE_NAMES, MAP_NAMES, Evaluation
 from .score_file import video_times
 
 WORST_VIDEOS = 12
@@ -51,11 +51,11 @@ def write_evaluation_page(
     )
 
 
-def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
+def worst(cases: Sequence[Case], threshold: float | None) -> list[ReportedVideo]:
     """The anomalous videos whose weakest event peaks lowest, then the normal videos that peak highest."""
     misses, alarms = [], []
     for case in cases:
-        subject = Subject(case.video, case.scores)  # not kept: it caches arrays as long as its video
+        subject = ReportedVideo(case.video, case.scores)  # not kept: it caches arrays as long as its video
         if case.anomalous:
             weakest = min(subject.truth, key=lambda part: subject.peak(part)[1], default=None)
             misses.append((subject.peak(weakest)[1], case, weakest))
@@ -70,7 +70,7 @@ def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
         return threshold is None or (score > threshold) == (sign < 0)
 
     subjects = [
-        Subject(
+        ReportedVideo(
             case.video,
             case.scores,
             group=group if is_mistake(score, sign) else _CLOSEST,
@@ -86,7 +86,7 @@ def worst(cases: Sequence[Case], threshold: float | None) -> list[Subject]:
     return sorted(subjects, key=lambda subject: subject.group == _CLOSEST)
 
 
-def _on_their_own_clocks(subjects: list[Subject], progress: bool) -> list[Subject]:
+def _on_their_own_clocks(subjects: list[ReportedVideo], progress: bool) -> list[ReportedVideo]:
     """Per-frame scores are measured without their video where possible, but a player needs its true times."""
     times = video_times([subject.video for subject in subjects if subject.video.path.exists()], progress)
     timed = []

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ...data.datasets.matching import match_names
+from ...data.datasets.video import NORMAL, Video, class_key
 from ...data.errors import InputError, some_of
-from ...data.matching import match_names
 from ...data.timeline import DEFAULT_FPS, Timeline
-from ...data.video import NORMAL, Video, class_key
-from ...extract.timing import frame_times
+from ...extract.video.timing import frame_times
 from ..names import unescaped
 from ..video_scores import VideoScores
 from .protocols import SNIPPET_FRAMES

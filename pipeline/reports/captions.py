@@ -3,8 +3,8 @@
 import html
 from collections.abc import Sequence
 
-from ..events import Event
-from .subject import as_text
+from ..detection.events import Event
+from .reported_video import as_text
 
 
 def webvtt(events: Sequence[Event]) -> str:

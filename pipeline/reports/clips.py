@@ -8,15 +8,15 @@ from pathlib import Path
 import av
 import numpy as np
 
-from ...data.claims import claim_only
 from ...data.errors import InputError, some_of
-from ...extract.decode.pool import with_decoders
-from ...extract.decode.process import DecoderProcess
-from ...extract.frames import read_frames
-from ..events import Event
+from ...data.files.ownership import claim_only
+from ...extract.video.frames import read_frames
+from ...extract.video.isolation.pool import with_decoders
+from ...extract.video.isolation.process import DecoderProcess
+from ..detection.events import Event
 from ..names import result_paths
 from .mp4 import frame_clock, mp4_writer
-from .subject import Subject
+from .reported_video import ReportedVideo
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ Cuts = dict[tuple[int, int], Path]
 """Where each range of frames goes. Events of two classes may share one."""
 
 
-def write_clips(subjects: Sequence[Subject], folder: Path, progress: bool) -> None:
+def write_clips(subjects: Sequence[ReportedVideo], folder: Path, progress: bool) -> None:
     """`folder/<id>.<start frame>-<end frame>.mp4` for each event, encoded anew to start on its frame."""
     subjects = [subject for subject in subjects if subject.events]
     paths = result_paths(folder, [(s.video.id, _suffix(event)) for s in subjects for event in s.events])
@@ -44,7 +44,7 @@ def _suffix(event: Event) -> str:
     return f".{event.start_frame}-{event.end_frame}.mp4"
 
 
-def _cut(job: tuple[Subject, Cuts], process: DecoderProcess) -> str | None:
+def _cut(job: tuple[ReportedVideo, Cuts], process: DecoderProcess) -> str | None:
     """All of a video's clips in one pass, as some files can be read only from their start."""
     subject, cuts = job
     waiting = sorted(cuts, reverse=True)

@@ -4,30 +4,30 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ...data.claims import claim_only
 from ...data.errors import some_of
+from ...data.files.ownership import claim_only
 from ..names import result_paths
 from .captions import webvtt
 from .page import write_page
-from .subject import Subject
+from .reported_video import ReportedVideo
 
 log = logging.getLogger(__name__)
 
 PLOTTED_VIDEOS = 200
 
 
-def write_captions(subjects: Sequence[Subject], folder: Path) -> None:
+def write_captions(subjects: Sequence[ReportedVideo], folder: Path) -> None:
     _write_each(subjects, folder, ".vtt", lambda subject: webvtt(subject.events).encode())
 
 
-def write_curves(subjects: Sequence[Subject], folder: Path, threshold: float) -> None:
+def write_curves(subjects: Sequence[ReportedVideo], folder: Path, threshold: float) -> None:
     from .plots import CurvePlotter  # matplotlib is slow to import
 
     _write_each(subjects[:PLOTTED_VIDEOS], folder, ".png", CurvePlotter(threshold).png)
 
 
 def write_detection_page(
-    subjects: Sequence[Subject],
+    subjects: Sequence[ReportedVideo],
     folder: Path,
     threshold: float,
     model: object,
@@ -52,7 +52,7 @@ def write_detection_page(
 
 
 def _write_each(
-    subjects: Sequence[Subject], folder: Path, suffix: str, content: Callable[[Subject], bytes]
+    subjects: Sequence[ReportedVideo], folder: Path, suffix: str, content: Callable[[ReportedVideo], bytes]
 ) -> None:
     paths = result_paths(folder, [(subject.video.id, suffix) for subject in subjects])
     claim_only(folder, "detect", paths.values())

@@ -16,18 +16,18 @@ import av
 import numpy as np
 from PIL import Image
 
-from ...data.claims import claim_only
 from ...data.errors import InputError
-from ...data.fingerprint import size_and_time
-from ...data.paths import relative_path
+from ...data.files.ownership import claim_only
+from ...data.files.paths import relative_path
+from ...data.store.fingerprint import size_and_time
 from ...data.timeline import runs
-from ...extract.decode.index import FrameIndex
-from ...extract.decode.pool import with_decoders
-from ...extract.decode.process import DecoderProcess
-from ..events import Event
-from ..outputs import write_json
+from ...extract.video.indexing.index import FrameIndex
+from ...extract.video.isolation.pool import with_decoders
+from ...extract.video.isolation.process import DecoderProcess
+from ..detection.events import Event
 from .mp4 import frame_clock, mp4_writer, plays_in_browsers
-from .subject import Subject, Truth
+from .outputs import write_json
+from .reported_video import ReportedVideo, Truth
 
 MEDIA_VIDEOS = 50
 """Only the first videos of a page are decoded."""
@@ -51,14 +51,16 @@ Media = dict[str, Any]
 class _Plan:
     """The files are named after all that decides their content, so one that exists is current."""
 
-    subject: Subject
+    subject: ReportedVideo
     still_frames: list[int]
     stretches: list[list[float]]
     record: Path
     preview: Path
 
 
-def prepare_media(subjects: Sequence[Subject], folder: Path, command: str, progress: bool) -> list[Media]:
+def prepare_media(
+    subjects: Sequence[ReportedVideo], folder: Path, command: str, progress: bool
+) -> list[Media]:
     """What each subject is shown with, on a page beside `folder`."""
     plans = {}
     for subject in subjects[:MEDIA_VIDEOS]:
@@ -88,7 +90,7 @@ def _sources(video: Path, page_folder: Path) -> list[str]:
     return [quote(os.fsencode(relative.as_posix())), video.as_uri()]
 
 
-def preview_stretches(subject: Subject) -> list[list[float]]:
+def preview_stretches(subject: ReportedVideo) -> list[list[float]]:
     """The starts and ends, in seconds, of what a preview holds: at most `PREVIEW_SECONDS` in all.
 
     It goes first to the subject's focus, then to the events' peaks, the rest of them, and the highest scores.
@@ -114,7 +116,7 @@ def preview_stretches(subject: Subject) -> list[list[float]]:
     return np.minimum(runs(chosen) * _BLOCK_SECONDS, duration_seconds).tolist()
 
 
-def _plan(subject: Subject, folder: Path) -> _Plan:
+def _plan(subject: ReportedVideo, folder: Path) -> _Plan:
     def named(*facts: object) -> str:
         return hashlib.sha256(ascii(facts).encode() + subject.edge_seconds.tobytes()).hexdigest()[:20]
 
@@ -146,7 +148,9 @@ def _media(plan: _Plan, process: DecoderProcess) -> Media:
 
 
 def _render(plan: _Plan, process: DecoderProcess) -> Media:
-    from ...extract.frames import read_frames  # it imports PyTorch, which a page without videos does not need
+    from ...extract.video.frames import (
+        read_frames,
+    )  # it imports PyTorch, which a page without videos does not need
 
     subject = plan.subject
     index = process.index(subject.video.path)

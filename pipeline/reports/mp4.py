@@ -10,9 +10,9 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from ...data.files import atomic_path
-from ...extract.decode.index import FrameIndex
-from .subject import Subject
+from ...data.files.atomic import atomic_path
+from ...extract.video.indexing.index import FrameIndex
+from .reported_video import ReportedVideo
 
 CLOCK_TOLERANCE_SECONDS = 0.1
 _TICKS_PER_SECOND = 3000  # whole at the usual frame rates, and a frame may still last a week
@@ -57,7 +57,7 @@ def mp4_writer(path: Path, options: dict[str, str]) -> Iterator[Callable[[np.nda
         mux(None)
 
 
-def frame_clock(subject: Subject, index: FrameIndex) -> np.ndarray:
+def frame_clock(subject: ReportedVideo, index: FrameIndex) -> np.ndarray:
     """(frames + 1,): when each frame appears on the clock of the events, then when the last one ends.
 
     The index knows every frame's time, but may be only a forecast, and imported features may disagree.

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ...data.files import write_bytes
-from ..events import top_mean
+from ...data.files.atomic import write_bytes
+from ..detection.events import top_mean
 from ..names import escaped
 from .media import MEDIA_VIDEOS, PREVIEW_SECONDS, Media, prepare_media
-from .subject import Subject
+from .reported_video import ReportedVideo
 
 PAGE_FILE, MEDIA_FOLDER = PAGE_NAMES = "report.html", "report-media"
 PAGE_VIDEOS = 2000
@@ -24,7 +24,7 @@ _LEVELS = 1000
 def write_page(
     folder: Path,
     command: str,
-    subjects: Sequence[Subject],
+    subjects: Sequence[ReportedVideo],
     threshold: float | None,
     progress: bool,
     **context: Any,
@@ -56,7 +56,9 @@ def write_page(
     write_bytes(folder / PAGE_FILE, page.encode(errors="backslashreplace"))
 
 
-def _video(subject: Subject, media: Media, scale: tuple[float, float], video_count: int) -> dict[str, Any]:
+def _video(
+    subject: ReportedVideo, media: Media, scale: tuple[float, float], video_count: int
+) -> dict[str, Any]:
     scores = subject.scores
     steps = subject.steps(min(_PAGE_STEPS // video_count, _VIDEO_STEPS))
 

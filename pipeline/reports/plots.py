@@ -12,7 +12,7 @@ from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from .subject import Subject, as_text
+from .reported_video import ReportedVideo, as_text
 
 _STEPS = 900  # about one to a pixel
 _NAMED_EVENTS = 8
@@ -51,7 +51,7 @@ class CurvePlotter:
         self._canvas.draw()
         self._background = self._canvas.copy_from_bbox(figure.bbox)
 
-    def png(self, subject: Subject) -> bytes:
+    def png(self, subject: ReportedVideo) -> bytes:
         axes, duration_seconds = self._axes, subject.edge_seconds[-1]
         self._canvas.restore_region(self._background)
         axes.set_xlim(0, duration_seconds)
@@ -74,7 +74,7 @@ class CurvePlotter:
         )
         return file.getvalue()
 
-    def _label(self, subject: Subject) -> None:
+    def _label(self, subject: ReportedVideo) -> None:
         duration_seconds = subject.edge_seconds[-1]
         title = subject.video.id
         self._write(

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ...data.errors import InputError
-from ...models.checkpoints import WeightsError, read_checkpoint
-from ..run import save_tensors
+from ...models.weights.checkpoints import WeightsError, read_checkpoint
+from ..run.record import save_tensors
 
 
 def save_checkpoint(

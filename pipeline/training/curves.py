@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...data.files import write_bytes
-from ..run import METRICS_FILE, TENSORBOARD_FOLDER
+from ...data.files.atomic import write_bytes
+from ..run.record import METRICS_FILE, TENSORBOARD_FOLDER
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter

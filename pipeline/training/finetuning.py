@@ -11,21 +11,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...data.datasets.video import Video
 from ...data.errors import InputError
-from ...data.fingerprint import Fingerprint
-from ...data.shard import VideoFeatures
-from ...data.video import Video
-from ...extract.backbone import Backbone
-from ...extract.decoding import Attempt, Decoded, Failure, Request, Source
+from ...data.store.fingerprint import Fingerprint
+from ...data.store.shard import VideoFeatures
 from ...extract.encoder import Encoder
-from ...extract.loader import Clips, load_clips
-from ...extract.runner import encode_videos
-from ...extract.variation import Variation
+from ...extract.engine.decoding import Attempt, Decoded, Failure, Request, Source
+from ...extract.engine.runner import encode_videos
+from ...extract.finetuning.backbone import Backbone
+from ...extract.finetuning.loader import Clips, load_clips
+from ...extract.transforms.augmentation import Augmentation
 from ...models.heads.base import Head
 from ...models.heads.sharing import Share
-from ..config import BackboneConfig
-from ..run import FINETUNE_CHECKPOINT_FILE, RunRecord
-from ..scoring import VideoScores, padded, score_videos
+from ..detection.scoring import VideoScores, padded, score_videos
+from ..run.config import BackboneConfig
+from ..run.record import FINETUNE_CHECKPOINT_FILE, RunRecord
 from .selection import chosen_finetuning_epoch
 from .stage import Batch, Stage, balanced_batches, batches_per_epoch, label_rows
 from .validation import Validation, Validator
@@ -33,9 +33,9 @@ from .validation import Validation, Validator
 log = logging.getLogger(__name__)
 
 
-def draw_variation(config: BackboneConfig, crops: int, random: np.random.Generator) -> Variation:
+def draw_augmentation(config: BackboneConfig, crops: int, random: np.random.Generator) -> Augmentation:
     brightness, contrast = random.uniform(1 - config.lighting, 1 + config.lighting, 2).tolist()
-    return Variation(
+    return Augmentation(
         config.segments,
         seed=int(random.integers(2**63)),
         delay=config.jitter * random.random(),
@@ -92,11 +92,11 @@ class FinetuneStage(Stage):
         share = self.ranks.share(plan.shape[1])
         steps = []
         for numbers in plan.tolist():
-            drawn = [(n, draw_variation(self._config, self._recipe.crops, random)) for n in numbers]
+            drawn = [(n, draw_augmentation(self._config, self._recipe.crops, random)) for n in numbers]
             steps.append(
                 {
-                    Request(video, variation, self._known.get(video.id)): number
-                    for number, variation in drawn[share.start : share.end]
+                    Request(video, augmentation, self._known.get(video.id)): number
+                    for number, augmentation in drawn[share.start : share.end]
                     if (video := self._videos[number]).id not in self.failed
                 }
             )
@@ -162,7 +162,7 @@ class FinetuneStage(Stage):
         validation = validator.of(list(self._scores(cast(Head, model["head"]), model["backbone"])))
         self._share_failures()
         frozen = validator.of_stored(self._frozen_head, without=self.failed)
-        return replace(validation, frozen=(frozen.merit, frozen.loss))
+        return replace(validation, frozen=(frozen.selection_score, frozen.loss))
 
     def _scores(self, head: Head, tail: nn.Module) -> Iterator[VideoScores]:
         """Of this process's validation videos, each alone, so that the order in which they finish is moot."""

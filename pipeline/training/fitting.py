@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+from ...data.datasets.video import Video
 from ...data.errors import some_of
-from ...data.files import atomic_path
-from ...data.store import Store
-from ...data.video import Video
+from ...data.files.atomic import atomic_path
+from ...data.store.store import Store
 from ...extract.weights import FINETUNED_FILE, ORIGINAL_FILE
-from ...models.checkpoints import file_sha256
 from ...models.heads.base import Head
+from ...models.weights.checkpoints import file_sha256
 from ..features import FeatureSource
-from ..members import seen_in_training
-from ..run import (
+from ..run.leakage import seen_in_training
+from ..run.record import (
     CHECKPOINT_FILE,
     FINETUNE_CHECKPOINT_FILE,
     WEIGHTS_FILE,
@@ -84,7 +84,9 @@ class Fitting:
         run, record = self.run, self.record
         kept, finetuning = frozen, None
         if stage and tuned:
-            best = max(tuned.history[1:], key=lambda validation: (validation.merit, -validation.loss))
+            best = max(
+                tuned.history[1:], key=lambda validation: (validation.selection_score, -validation.loss)
+            )
             finetuning = Finetuning(
                 epoch=tuned.epoch,
                 steps=tuned.updates,

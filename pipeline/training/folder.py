@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...data.claims import locked
 from ...data.errors import InputError, some_of
-from ...data.files import remove_abandoned_partials, visible_entries
-from ...data.settings import differences
+from ...data.files.atomic import remove_abandoned_partials, visible_entries
+from ...data.files.ownership import locked
+from ...data.files.settings import differences
 from ...extract.weights import RECORD_FILE
-from ..run import CHECKPOINT_FILE, FEATURES_FOLDER, FINETUNE_CHECKPOINT_FILE, WEIGHTS_FILE, RunRecord
+from ..run.record import CHECKPOINT_FILE, FEATURES_FOLDER, FINETUNE_CHECKPOINT_FILE, WEIGHTS_FILE, RunRecord
 
 
 @contextmanager

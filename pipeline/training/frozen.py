@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor, nn
 
 from ...models.heads.base import Head
-from ..config import TrainConfig
-from ..run import CHECKPOINT_FILE
+from ..run.config import TrainConfig
+from ..run.record import CHECKPOINT_FILE
 from .ranks import Ranks
 from .samples import Samples
 from .selection import chosen_epoch

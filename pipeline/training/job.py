@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from ...data.classes import Descriptions, describe, read_descriptions
-from ...data.dataset import DatasetLike, dataset_name, read_dataset
+from ...data.datasets.classes import Descriptions, describe, read_descriptions
+from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
+from ...data.datasets.splits import require_both_kinds, training_split
+from ...data.datasets.video import NORMAL, Video, class_key, class_names
 from ...data.errors import InputError, some_of
-from ...data.files import PathLike
-from ...data.spec import require_spec
-from ...data.splits import require_both_kinds, training_split
-from ...data.store import Store, first_shard_spec
-from ...data.video import NORMAL, Video, class_key, class_names
+from ...data.files.atomic import PathLike
+from ...data.store.spec import require_spec
+from ...data.store.store import Store, first_shard_spec
+from ...extract.distributed.parts import balanced_parts
 from ...extract.job import Extraction
-from ...extract.parts import balanced_parts
 from ...extract.recipe import RANDOM, RecipeLike, weights_errors
 from ...extract.weights import chosen_recipe
 from ...models.encoders.clip import is_plain_vit
-from ..config import ConfigLike, TrainConfig, load_config
 from ..features import FeatureSource, open_store, readable
-from ..members import members_of
-from ..run import FEATURES_FOLDER, Outcome, RunRecord
+from ..run.config import ConfigLike, TrainConfig, load_config
+from ..run.leakage import seen_videos
+from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
 from .fitting import Fitting
 from .folder import claim_run, require_same_run
 from .ranks import Ranks, join
@@ -130,8 +130,8 @@ def train(
             dim=features.dim,
             aligned=source.aligned,
             classes=classes,
-            train=members_of(train_videos, features),
-            val=members_of(val_videos, features),
+            train=seen_videos(train_videos, features),
+            val=seen_videos(val_videos, features),
         )
         if earlier:
             require_same_run(run, earlier, record, extraction.failed)

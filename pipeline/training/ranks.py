@@ -12,7 +12,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ...data.errors import InputError
-from ...extract.hardware import resolve_device
+from ...extract.devices import resolve_device
 from ...models.heads.sharing import Share
 
 Value = TypeVar("Value")

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...data.store import Store
-from ...data.video import Video
-from ...extract.stages import core_count
+from ...data.datasets.video import Video
+from ...data.store.store import Store
+from ...extract.threads import core_count
 from ...models.heads.sharing import Share
-from ..scoring import padded
+from ..detection.scoring import padded
 from .ranks import Ranks
 from .stage import Batch, balanced_batches, batches_per_epoch, label_rows
 

@@ -21,26 +21,34 @@ def chosen_epoch(history: Sequence[Validation], calibration_epochs: int) -> int:
         (
             epoch
             for epoch, found in enumerate(history[: calibration_epochs + 1])
-            if found.merit >= untrained.merit
+            if found.selection_score >= untrained.selection_score
         ),
         key=lambda epoch: history[epoch].loss,
     )
-    merit, loss = history[cautious].merit, history[cautious].loss
-    noise = _NOISE * abs(merit * (1 - merit) / untrained.video_count) ** 0.5 if calibration_epochs else 0
+    selection_score, loss = history[cautious].selection_score, history[cautious].loss
+    noise = (
+        _NOISE * abs(selection_score * (1 - selection_score) / untrained.video_count) ** 0.5
+        if calibration_epochs
+        else 0
+    )
     later = [
         epoch
         for epoch, found in enumerate(history)
         if epoch > calibration_epochs
-        and found.merit >= merit + (0 if found.loss < _CLEARLY_LOWER * loss else noise)
+        and found.selection_score >= selection_score + (0 if found.loss < _CLEARLY_LOWER * loss else noise)
     ]
-    return max([cautious, *later], key=lambda epoch: (history[epoch].merit, -history[epoch].loss))
+    return max([cautious, *later], key=lambda epoch: (history[epoch].selection_score, -history[epoch].loss))
 
 
 def chosen_finetuning_epoch(history: Sequence[Validation], always_finetuned: bool) -> int:
-    """The epoch that beats the frozen model, `history[0]`, by most; the loss breaks a tie in merit."""
+    """The epoch that beats the frozen model, `history[0]`, by most; the loss breaks a tie."""
 
     def gain(epoch: int) -> tuple[float, float]:
         found = history[epoch]
-        return (found.merit - found.frozen[0], found.frozen[1] - found.loss) if found.frozen else (0, 0)
+        return (
+            (found.selection_score - found.frozen[0], found.frozen[1] - found.loss)
+            if found.frozen
+            else (0, 0)
+        )
 
     return max(range(always_finetuned and len(history) > 1, len(history)), key=gain)

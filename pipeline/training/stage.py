@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...data.video import Video, label_vector
+from ...data.datasets.video import Video, label_vector
 from ...models.heads.base import Head
 from ...models.heads.sharing import Share
 from .ranks import Ranks

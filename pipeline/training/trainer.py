@@ -18,7 +18,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from ...data.errors import InputError, some_of
 from ...data.progress import progress_bar
 from ...models.heads.sharing import sharing
-from ..config import TrainConfig
+from ..run.config import TrainConfig
 from .checkpoint import load_checkpoint, save_checkpoint
 from .curves import Curves, Row
 from .graphs import GraphedStep
@@ -104,9 +104,9 @@ class Trainer:
         with progress_bar(title, stage.epochs * stage.batch_count, progress, done) as bar:
             for epoch in range(len(self._history), stage.epochs + 1):
                 self._record(self._train_epoch(epoch, bar.update))
-                merit = self._validations()[self._best_epoch].merit
+                selection_score = self._validations()[self._best_epoch].selection_score
                 bar.set_postfix_str(
-                    f"epoch {epoch}/{stage.epochs}, best validation {merit:.3f}", refresh=False
+                    f"epoch {epoch}/{stage.epochs}, best validation {selection_score:.3f}", refresh=False
                 )
                 if epoch == stage.epochs or self._save_is_due(0):
                     self._save()

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...data.splits import require_both_kinds
-from ...data.store import Store
-from ...data.video import Video
+from ...data.datasets.splits import require_both_kinds
+from ...data.datasets.video import Video
+from ...data.store.store import Store
 from ...models.heads.base import Head
-from ..config import TrainConfig
+from ..detection.events import top_mean
+from ..detection.scoring import VideoScores, score_videos
+from ..detection.thresholds import alarm_threshold, hours
 from ..evaluation.cases import join
 from ..evaluation.metrics import figure, score_figures
 from ..evaluation.protocols import PROTOCOLS
-from ..events import top_mean
-from ..scoring import VideoScores, score_videos
-from ..thresholds import alarm_threshold, hours
+from ..run.config import TrainConfig
 from .ranks import Ranks
 
 
@@ -29,10 +29,10 @@ class Validation:
     false_alarms_per_hour: float = 0.0
     normal_hours: float = 0.0
     frozen: Sequence[float] | None = None
-    """For a finetuned model, the frozen one's merit and loss on the same videos."""
+    """For a finetuned model, the frozen one's selection_score and loss on the same videos."""
 
     @property
-    def merit(self) -> float:
+    def selection_score(self) -> float:
         """Where events are annotated, the mean of frame AUC and within-video AUC; else the video AUC."""
         by_frame = [
             value for name in ("auc", "within_video_auc") if (value := self.figures[name]) is not None

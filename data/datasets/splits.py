@@ -1,0 +1,116 @@
+"""Choosing the videos to train on and the videos to select on."""
+
+import logging
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import InputError, some_of
+from .labels import may_mean_normal
+from .video import Video, class_names
+
+log = logging.getLogger(__name__)
+
+_DRAWS = 200
+
+
+def training_split(
+    videos: Sequence[Video], source: str, val_fraction: float, seed: int
+) -> tuple[list[Video], list[Video]]:
+    """Training and validation videos, in id order. Rows without a split train; test rows are in neither."""
+    usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
+    if not usable:
+        raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
+    require_labels(usable, source)
+    train = [video for video in usable if video.split != "val"]
+    val = [video for video in usable if video.split == "val"]
+    require_both_kinds(train, source, "training")
+    if not val:
+        return _hold_out(train, source, val_fraction, seed)
+    require_both_kinds(val, source, "validation")
+    if shared := {video.group for video in train if video.group} & {video.group or "" for video in val}:
+        log.warning(
+            "%s: groups with both train and val rows flatter validation: %s", source, some_of(sorted(shared))
+        )
+    return train, val
+
+
+def require_both_kinds(videos: Sequence[Video], source: str, role: str) -> None:
+    if not any(video.labels for video in videos):
+        raise InputError(f"{source}: no anomalous {role} videos; add some, labelled with their class")
+    if all(video.labels for video in videos):
+        raise InputError(
+            f"{source}: no normal {role} videos (the labels are {some_of(class_names(videos))}); "
+            "name the class of ordinary videos with --normal, or label them `normal`"
+        )
+
+
+def _hold_out(
+    videos: list[Video], source: str, fraction: float, seed: int
+) -> tuple[list[Video], list[Video]]:
+    """Of many random draws of whole groups, the one whose class counts are nearest to `fraction` of each."""
+    groups: dict[tuple[str, str], list[Video]] = defaultdict(list)
+    for video in videos:
+        groups[("group", video.group) if video.group else ("video", video.id)].append(video)
+    classes = ["", *sorted({name for video in videos for name in video.labels or ()})]  # "" is normal
+    tallies = [Counter(name for v in members for name in v.labels or [""]) for members in groups.values()]
+    counts = np.array([[tally[name] for name in classes] for tally in tallies])  # (groups, classes)
+    totals = counts.sum(axis=0)
+
+    random = np.random.default_rng(seed)
+    best_cost, best_groups = np.inf, np.empty(0, int)
+    for _ in range(_DRAWS):
+        order = random.permutation(len(counts))
+        held = counts[order].cumsum(axis=0)  # row k: what the first k + 1 groups hold
+        valid = (held[:, 0] > 0) & held[:, 1:].any(axis=1) & (held < totals).all(axis=1)
+        costs = np.where(valid, np.abs(held - fraction * totals).sum(axis=1), np.inf)
+        if costs.min() < best_cost:
+            best_cost, best_groups = costs.min(), order[: costs.argmin() + 1]
+    if not len(best_groups):
+        raise InputError(
+            f"{source}: too few independent videos to hold any out for validation; give normal videos and "
+            "an anomaly class at least two videos or groups each, or mark some rows `val` in the split column"
+        )
+    members = list(groups.values())
+    held_ids = {video.id for group in best_groups for video in members[group]}
+    return [v for v in videos if v.id not in held_ids], [v for v in videos if v.id in held_ids]
+
+
+def rows_of_split(videos: Sequence[Video], source: str, split: str) -> list[Video]:
+    if (split := split.lower()) not in ("train", "val", "test", "all"):
+        raise InputError(f"unknown split '{split}'; use train, val, test or all")
+    chosen = [video for video in videos if split in ("all", video.split or "train")]
+    if not chosen:
+        raise InputError(f"{source}: no row is in the {split} split; mark some, or take the split `all`")
+    return chosen
+
+
+def evaluation_split(videos: Sequence[Video], source: str, split: str | None) -> list[Video]:
+    """By default the test rows, or every row if none has a split."""
+    chosen = rows_of_split(
+        videos, source, split or ("test" if any(video.split for video in videos) else "all")
+    )
+    require_labels(chosen, source)
+    if all(video.labels and not video.events for video in chosen):
+        raise InputError(
+            f"{source}: nothing to measure against; label ordinary videos `normal`, or give `events`"
+        )
+    return sorted(chosen, key=lambda video: video.id)
+
+
+def require_labels(videos: Sequence[Video], source: str) -> None:
+    """Refuse videos without a label, and an anomaly class that is probably the negative one."""
+    if unlabelled := [video.id for video in videos if video.labels is None]:
+        raise InputError(
+            f"{source}: no label for {some_of(unlabelled)}; fill in a `label` column, "
+            "or sort the videos into one subfolder per class and one named `normal`"
+        )
+    classes = class_names(videos)
+    for name in classes:
+        if may_mean_normal(name, classes):
+            raise InputError(
+                f"{source}: '{name}' would count as an anomaly; if its videos are ordinary, "
+                f"give --normal {shlex.quote(name)}, and otherwise rename the class"
+            )

@@ -1,0 +1,1 @@
+"""Reading and writing files: whole, atomically, and without harming the user's."""

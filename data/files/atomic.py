@@ -1,0 +1,87 @@
+"""Reading text, and writing files so that an interruption never leaves half of one."""
+
+import io
+import math
+import os
+import re
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..errors import InputError
+
+PathLike = str | os.PathLike[str]
+_ABANDONED_SECONDS = 24 * 3600
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference: nearly any bytes are valid Windows-1252
+
+
+def read_text(path: Path) -> str:
+    """Read a UTF-8, UTF-16 or Windows-1252 file, with every kind of line end as `\\n`."""
+    from charset_normalizer import from_path
+
+    try:
+        # File names and numbers are not prose, so no reading is rejected for looking untidy.
+        readings = from_path(path, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from error
+    if not readings:
+        raise InputError(f"{path}: not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
+    text = str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
+    return io.StringIO(text, newline=None).read()
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a hidden path to write to; it replaces `path` once it is complete and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(partial)):  # the hidden name would mean nothing to the user
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_abandoned_partials(folder: Path, age_seconds: float = _ABANDONED_SECONDS) -> None:
+    """What `atomic_path` leaves when its process is killed. A recent one may be another job's."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 16}.partial"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime >= age_seconds:
+                partial.unlink()
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(content)
+
+
+def refuse_file(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, but a folder is needed; choose another path")
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """What a folder holds, in name order, without hidden and `._` files; nothing if it does not exist."""
+    refuse_file(folder)
+    if not folder.exists():
+        return []
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def output_paths(folder: Path, video_ids: Iterable[str], suffix: str) -> dict[str, Path]:
+    """`folder/<id><suffix>` for each id. Absolute ids and ids with `..` stay inside `folder`."""
+    owners: dict[Path, str] = {}
+    for video_id in video_ids:
+        parts = re.split(r"[/\\]", re.sub(r"^([A-Za-z]):(?=/)", r"\1", video_id) + suffix)
+        path = folder.joinpath(*("__" if part == ".." else part for part in parts))
+        if owners.setdefault(path, video_id) != video_id:
+            raise InputError(f"{path}: both {owners[path]} and {video_id} would be written here; rename one")
+    return {video_id: path for path, video_id in owners.items()}

@@ -1,0 +1,14 @@
+"""Paths as they are written into manifests and pages."""
+
+import os
+from pathlib import Path
+
+from .atomic import PathLike
+
+
+def relative_path(path: PathLike, start: PathLike) -> Path | None:
+    """Return the way from the folder `start` to `path`, or None if they lie on different Windows drives."""
+    try:
+        return Path(os.path.relpath(path, start))
+    except ValueError:
+        return None

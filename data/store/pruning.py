@@ -1,0 +1,84 @@
+"""`prune`: removing the features that a store no longer needs."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..datasets.reading import DatasetLike, dataset_name, read_dataset
+from ..errors import InputError, some_of
+from ..files.atomic import PathLike
+from ..progress import tracked
+from .shard import DamagedShardError, Entry, Shard, write_shard
+from .store import Store, new_shard_path, shard_number
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Pruning:
+    """What a call removed, or with `dry_run` would remove."""
+
+    store: Store
+    dry_run: bool
+    departed: list[str] = field(default_factory=list)
+    """The stored videos that the dataset does not list."""
+    superseded: int = 0
+    """How many older versions of videos there were."""
+    freed_bytes: int = 0
+    """The size of their features."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "store": str(self.store.path)}
+
+
+def prune(
+    store: PathLike, *, dataset: DatasetLike | None = None, dry_run: bool = False, progress: bool = True
+) -> Pruning:
+    """Remove superseded features from a store, and with a `dataset`, the videos that it does not list.
+
+    An interruption loses nothing, and other jobs may read and write the store meanwhile.
+    """
+    source = Store(store)
+    wanted = set(source) if dataset is None else _listed_ids(dataset, source)
+    result = Pruning(source, dry_run)
+    # Oldest first: if the newest version of a departed video went first, an older one would come back.
+    for shard in tracked(source.shards, "prune", progress):
+        current = [entry for entry in shard.entries if source.entries[entry.id] is entry]
+        kept = [entry for entry in current if entry.id in wanted]
+        if len(kept) == len(shard.entries):
+            continue
+        if not dry_run:
+            try:
+                _replace(shard, kept)
+            except DamagedShardError as error:
+                log.warning("left as it is: %s", error)
+                continue
+        result.departed += [entry.id for entry in current if entry.id not in wanted]
+        result.superseded += len(shard.entries) - len(current)
+        result.freed_bytes += (_row_count(shard.entries) - _row_count(kept)) * shard.crops * shard.dim * 4
+    result.departed.sort()
+    source.refresh()
+    return result
+
+
+def _listed_ids(dataset: DatasetLike, store: Store) -> set[str]:
+    ids = [video.id for video in read_dataset(dataset)]
+    if store.keys().isdisjoint(ids):
+        raise InputError(
+            f"{dataset_name(dataset)}: none of its videos ({some_of(ids)}) is in {store.path} "
+            f"({some_of(store)}), so nothing would be left; give the dataset as `extract` was given it"
+        )
+    return set(ids)
+
+
+def _replace(shard: Shard, kept: Sequence[Entry]) -> None:
+    """Put a shard of only `kept` in this one's place. It has the same number, so no later one is hidden."""
+    if kept:
+        videos = [shard.read(entry) for entry in kept]
+        write_shard(new_shard_path(shard.path.parent, shard_number(shard.path)), shard.recipe, videos)
+    shard.path.unlink(missing_ok=True)
+
+
+def _row_count(entries: Sequence[Entry]) -> int:
+    return sum(entry.snippet_count for entry in entries)

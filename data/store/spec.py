@@ -1,0 +1,106 @@
+"""The feature spec: a typed record of what made some features. It travels with them.
+
+A field's default here is what a record without that field means, so it never changes. A new setting gets
+the default that older features had, and the recipes name the value that new features should get.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+
+from ..errors import InputError
+from ..files.settings import differences, validated
+
+Side = Annotated[int, Field(ge=1, le=1024)]
+
+
+class FeatureSpec(BaseModel):
+    """What made some features. Two sets may be mixed only if their specs have no `differences`."""
+
+    # A field that this version does not know is kept, so that it still tells two kinds of features apart.
+    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
+    _checked_by_video: ClassVar[set[str]] = set()
+
+    encoder: str
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def differences(self, wanted: "FeatureSpec") -> list[str]:
+        """List how these features differ from the `wanted` ones, each as `field: this, not that`."""
+        if isinstance(self, ImportedSpec) != isinstance(wanted, ImportedSpec):
+            imported = isinstance(self, ImportedSpec)
+            return ["imported, not extracted" if imported else "extracted, not imported"]
+        have, want = (spec.model_dump(mode="json", exclude=self._checked_by_video) for spec in (self, wanted))
+        return differences(have, want)
+
+
+class ExtractedSpec(FeatureSpec):
+    """The spec of features that lasvad extracted. docs/recipes.md explains each field."""
+
+    # It changes only folders of 16-bit images, so it must not set all other videos' features apart.
+    _checked_by_video: ClassVar[set[str]] = {"sixteen_bit"}
+
+    encoder: str = "ViT-B-16-quickgelu"
+    pretrained: str | None = "openai"
+    weights_sha256: str | None = None
+    """Unset until the weights have been seen."""
+
+    clip_frames: int = Field(default=1, ge=1, le=128)
+    stride_frames: int | None = Field(default=16, ge=1, le=10**9)
+    stride_seconds: float | None = Field(default=None, ge=0.001)
+    segments: int | None = Field(default=None, ge=1, le=1024)
+    tail: Literal["keep", "loop", "black", "drop", "drop-unfollowed"] = "keep"
+
+    sixteen_bit: Literal["stretch", "top-byte"] = "top-byte"
+    """How a folder of 16-bit images becomes 8-bit: over its own range of levels, or by dropping 8 bits."""
+    colour: Literal["rgb", "bgr"] = "rgb"
+    resize: Literal["bicubic-antialias", "bilinear-antialias", "bilinear", "opencv-bilinear"] = (
+        "bicubic-antialias"
+    )
+    short_side: Side | None = 224
+    frame_size: tuple[Side, Side] | None = None  # width, height
+    crop_size: Side = 224
+    crops: Literal[1, 3, 5, 10] = 1
+    crop_order: Literal["centre-first", "torchvision"] = "centre-first"
+    centring: Literal["round", "floor"] = "round"
+
+    pixel_max: Literal[1, 255] = 1
+    mean: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.26862954, 0.26130258, 0.27577711)
+    subtract_mean_clip: bool = False
+    pooling: Literal["none", "sultani"] = "none"
+    fast: bool = False
+
+
+class ImportedRows(BaseModel):
+    """What the files of an import say about their rows."""
+
+    model_config = FeatureSpec.model_config
+
+    dim: int
+    stride_frames: int | None = None
+    stride_seconds: float | None = None
+    segments: int | None = None
+    stream: str | None = None
+
+
+class ImportedSpec(FeatureSpec):
+    """The spec of features that another program computed. Its `encoder` may be `unknown`."""
+
+    imported: ImportedRows
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)
+
+
+def read_spec(record: Mapping[str, Any], source: object) -> FeatureSpec:
+    """Turn the `recipe` of a store or a run into its spec, with every default filled in."""
+    kind: type[FeatureSpec] = ImportedSpec if "imported" in record else ExtractedSpec
+    return validated(kind, record, source)
+
+
+def require_spec(found: FeatureSpec, wanted: FeatureSpec, source: object, remedy: str) -> None:
+    if gaps := found.differences(wanted):
+        raise InputError(f"{source}: holds features of another recipe ({'; '.join(gaps)}); {remedy}")

@@ -1,0 +1,1 @@
+"""Sharing extraction among jobs, GPUs and the machines of a Ray cluster."""

@@ -1,0 +1,1 @@
+"""The staged runner, which overlaps decoding, encoding and writing, and resumes."""

@@ -1,0 +1,1 @@
+"""Feeding raw video to an encoder that trains."""

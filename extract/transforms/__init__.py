@@ -1,0 +1,1 @@
+"""From frames to what an encoder takes: sampling, resizing, cropping and augmentation."""

@@ -1,0 +1,111 @@
+"""From decoded frames to the clips that an encoder takes, on whichever device holds the frames."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..recipe import Recipe
+from ..video.frame_batch import Geometry
+from . import resize
+from .sampling import BLACK
+
+_FRAMES_AT_ONCE = 128
+
+
+def preprocess(frames: Tensor, geometry: Geometry, recipe: Recipe) -> Tensor:
+    """uint8 RGB (frames, 3, H, W) to uint8 (frames, crops, 3, crop_size, crop_size)."""
+    stretch = (1.0, geometry.pixel_aspect)  # down, across
+    if geometry.transpose:
+        frames, stretch = frames.transpose(2, 3), (geometry.pixel_aspect, 1.0)
+    if flips := [axis for axis, flip in ((3, geometry.flip_horizontal), (2, geometry.flip_vertical)) if flip]:
+        frames = frames.flip(flips)
+    crops = crop(_resized(frames, stretch, recipe), recipe)
+    return crops.flip(2) if recipe.colour == "bgr" else crops
+
+
+def _resized(frames: Tensor, stretch: tuple[float, float], recipe: Recipe) -> Tensor:
+    height, width = frames.shape[2] * stretch[0], frames.shape[3] * stretch[1]
+    opencv = recipe.resize == "opencv-bilinear"
+    if recipe.frame_size:
+        size = recipe.frame_size[1], recipe.frame_size[0]
+        steps = frames.shape[2] / size[0], frames.shape[3] / size[1]
+    else:
+        assert recipe.short_side
+        exact = recipe.short_side * max(height, width) / min(height, width)
+        long_side = round(exact) if opencv else int(exact)
+        size = (recipe.short_side, long_side) if height <= width else (long_side, recipe.short_side)
+        step = min(height, width) / recipe.short_side
+        steps = step / stretch[0], step / stretch[1]
+    if opencv:
+        return resize.opencv_bilinear(frames, size, steps)
+    if recipe.resize == "bilinear":
+        return resize.torch_bilinear(frames, size)
+    return resize.pillow(frames, size, recipe.resize.removesuffix("-antialias"))
+
+
+def crop(frames: Tensor, recipe: Recipe) -> Tensor:
+    """(frames, 3, H, W) to (frames, crops, 3, crop_size, crop_size).
+
+    To the centre, three crops add both ends of the long side, and five add the corners: top left, top right,
+    bottom left, bottom right. Ten add each of the five mirrored. In torchvision's order the centre comes
+    after the corners, and the second five are those of the mirrored frame.
+    """
+    size = recipe.crop_size
+    bottom, right = frames.shape[2] - size, frames.shape[3] - size
+    top, left = (round(spare / 2) if recipe.centring == "round" else spare // 2 for spare in (bottom, right))
+    others = []
+    if recipe.crops == 3:
+        others = [(top, 0), (top, right)] if right >= bottom else [(0, left), (bottom, left)]
+    elif recipe.crops >= 5:
+        others = [(0, 0), (0, right), (bottom, 0), (bottom, right)]
+    torchvision = recipe.crop_order == "torchvision"
+    origins = [*others, (top, left)] if torchvision else [(top, left), *others]
+    if recipe.crops == 10:
+        origins += [(y, right - x) for y, x in origins] if torchvision else origins
+    crops = torch.stack([frames[:, :, y : y + size, x : x + size] for y, x in origins], dim=1)
+    if recipe.crops == 10:
+        crops[:, 5:] = crops[:, 5:].flip(-1)
+    return crops
+
+
+def assemble_clips(
+    chunks: Iterable[Tensor], frame_numbers: np.ndarray, clips: np.ndarray
+) -> Iterator[Tensor]:
+    """Each row of `clips` as soon as its frames are there, in runs of (rows, crops, clip_frames, 3, S, S).
+
+    `chunks` are (frames, crops, 3, S, S), and together hold the sorted `frame_numbers`, or the first of them.
+    Only the frames that unfinished rows need are held.
+    """
+    black = clips == BLACK
+    slots = np.where(black, len(frame_numbers) - 1, np.searchsorted(frame_numbers, clips))
+    ready_after = np.maximum.accumulate(slots.max(axis=1)) + 1
+    keep_from = np.append(np.minimum.accumulate(slots.min(axis=1)[::-1])[::-1], len(frame_numbers))
+    rows_at_once = max(_FRAMES_AT_ONCE // clips.shape[1], 1)
+    held, first_held, row = None, 0, 0
+    for chunk in chunks:
+        held = chunk if held is None or not len(held) else torch.cat([held, chunk])
+        ready = int(np.searchsorted(ready_after, first_held + len(held), side="right"))
+        for start in range(row, ready, rows_at_once):
+            rows = slice(start, min(start + rows_at_once, ready))
+            picked = _pick(held, slots[rows].ravel() - first_held, black[rows].ravel())
+            yield picked.unflatten(0, (-1, clips.shape[1])).transpose(1, 2)
+        row = ready
+        dropped = min(int(keep_from[row]) - first_held, len(held))
+        held, first_held = held[dropped:], first_held + dropped
+
+
+def _pick(frames: Tensor, positions: np.ndarray, black: np.ndarray) -> Tensor:
+    if not black.any() and np.all(np.diff(positions) == 1):  # the usual case needs no copy
+        return frames[positions[0] : positions[-1] + 1]
+    picked = frames[torch.from_numpy(positions)]
+    picked[torch.from_numpy(black)] = 0
+    return picked
+
+
+def without_mean_clip(runs: Iterable[Tensor]) -> Iterator[Tensor]:
+    """All of a video's clips, as floats, less their mean."""
+    if waiting := list(runs):
+        clips = torch.cat(waiting).float()
+        yield clips.sub_(clips.mean(dim=0))

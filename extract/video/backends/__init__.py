@@ -1,0 +1,1 @@
+"""The decoders: PyAV, NVDEC, decord, and Pillow for folders of images."""

@@ -1,0 +1,40 @@
+"""Decoding a span's wanted frames with decord, held to the frames that PyAV gives."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from ..colour.display import to_rgb
+from ..frame_batch import DeclinedError, FrameBatch
+from ..spans import Span
+from .pyav import frames_per_chunk, read_span
+
+
+def read_with_decord(span: Span) -> Iterator[FrameBatch[np.ndarray]]:
+    """uint8 RGB (frames, height, width, 3), of a video whose index names no obstacle."""
+    # PyAV's first frame tells the geometry, and shows whether decord's older FFmpeg seeks and converts alike.
+    first = next(read_span(replace(span, chunk_frames=1), partial(to_rgb, reformatter=VideoReformatter())))
+    assert isinstance(first, FrameBatch)
+    geometry = first.geometry
+    if geometry.transpose == (geometry.flip_horizontal == geometry.flip_vertical):
+        raise DeclinedError("it is mirrored, which decord takes for a rotation")
+    # decord turns frames upright itself. They are turned back, as a training window is cut before the turn.
+    turns = (1 if geometry.flip_horizontal else 3) if geometry.transpose else 2 * geometry.flip_horizontal
+    step = frames_per_chunk(span, first.pixels[0, ..., 0].size)
+    try:
+        # Only here, in the decoder process: it can crash one that goes on to start CUDA.
+        import decord
+
+        # Otherwise it would quietly repeat a frame in place of one that it cannot decode.
+        reader = decord.VideoReader(str(span.path.absolute()), num_threads=1, fault_tol=1e-9)
+        for start in range(0, len(span.frame_numbers), step):
+            batch = reader.get_batch(span.frame_numbers[start : start + step]).asnumpy()
+            pixels = np.rot90(batch, turns, axes=(1, 2))
+            if start == 0 and not np.array_equal(pixels[:1], first.pixels):
+                raise DeclinedError("its pixels differ from PyAV's")
+            yield FrameBatch(pixels, geometry)
+    except Exception as error:  # decord's errors share no narrower base
+        raise DeclinedError(str(error).strip().partition("\n")[0]) from error

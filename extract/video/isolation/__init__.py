@@ -1,0 +1,1 @@
+"""Running decoders where a crash or a hang costs only one video."""

@@ -1,0 +1,26 @@
+"""What a decoder process and its parent tell each other, besides pictures."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..spans import Span
+
+READY_LINE = b"lasvad decoder ready\n"
+"""A decoder writes it once its imports have succeeded. Whatever comes before it, a library printed."""
+
+
+@dataclass(frozen=True)
+class IndexRequest:
+    path: Path
+    fps: float | None
+    stretch: bool
+
+
+@dataclass(frozen=True)
+class ReadRequest:
+    span: Span
+    decoder: str
+
+
+class UnexpectedError(Exception):
+    """Stands for an exception that no file should provoke. Its message is that exception's traceback."""

@@ -1,0 +1,47 @@
+"""Whether the installed open_clip builds its plain models as our faster forms of them assume."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..encoders.trainable import ViTTail
+from .probe import trial_failure
+from .vit import InferenceViT
+
+_SMALL_VISION = {"image_size": 4, "patch_size": 2, "layers": 2, "width": 8, "head_width": 4}
+_SMALL_TEXT = {"context_length": 5, "vocab_size": 8, "layers": 1, "width": 8, "heads": 2}
+
+
+def encode_unpadded_text(model: Any, tokens: Tensor) -> Tensor:
+    """A plain model's `encode_text`, from tokens (texts, context length) to embeddings (texts, dim)."""
+    ends = tokens.argmax(dim=1)  # the end token has the highest id
+    # Attention is causal, so the padding after the longest text, most of the 77, changes nothing.
+    length = int(ends.max()) + 1
+    hidden = model.token_embedding(tokens[:, :length]) + model.positional_embedding[:length]
+    hidden = model.transformer(hidden, attn_mask=hidden.new_full((length, length), -torch.inf).triu(1))
+    return model.ln_final(hidden[torch.arange(len(ends)), ends]) @ model.text_projection
+
+
+def shortcut_failure(quick_gelu: bool) -> str | None:
+    """What goes wrong when the faster forms, which reach into open_clip's modules, run a very small model."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return trial_failure(partial(_trial, quick_gelu))
+
+
+def _trial(quick_gelu: bool) -> Iterator[tuple[Tensor, Tensor]]:
+    import open_clip
+
+    # In float64, so that oneDNN, which has trials of its own, takes no part.
+    model = open_clip.CLIP(8, _SMALL_VISION, _SMALL_TEXT, quick_gelu=quick_gelu).double().eval()
+    for weight in model.parameters():
+        weight.uniform_(-1, 1)  # or norms and biases would do nothing
+    images = torch.randn(2, 3, 4, 4, dtype=torch.float64)
+    network, expected = InferenceViT(model.visual, images.device, images.dtype), model.visual(images)
+    yield network(images), expected
+    yield ViTTail(model.visual, 2)(network.tokens(images, 0)), expected
+    tokens = torch.tensor([[6, 1, 7, 0, 0], [6, 2, 3, 7, 0]])
+    yield encode_unpadded_text(model, tokens), model.encode_text(tokens)

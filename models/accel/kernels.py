@@ -1,0 +1,136 @@
+"""Layers for inference. Clips are channels-last (batch, channels, frames, height, width)."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..encoders.layers import Padding
+
+# Winograd's F(4, 3) at the points 0, 1, -1, 2, -2 and infinity: 4 outputs of 3 taps from 6 products, not 12.
+_FROM_FRAMES = (
+    (4, 0, -5, 0, 1, 0),
+    (0, -4, -4, 1, 1, 0),
+    (0, 4, -4, -1, 1, 0),
+    (0, -2, -1, 2, 1, 0),
+    (0, 2, -1, -2, 1, 0),
+    (0, 4, 0, -5, 0, 1),
+)
+_FROM_TAPS = (
+    (1 / 4, 0, 0),
+    (-1 / 6, -1 / 6, -1 / 6),
+    (-1 / 6, 1 / 6, -1 / 6),
+    (1 / 24, 1 / 12, 1 / 6),
+    (1 / 24, -1 / 12, 1 / 6),
+    (0, 0, 1),
+)
+_TO_FRAMES = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
+_TILE = len(_TO_FRAMES)
+
+
+class Linear:
+    """A linear layer with the SiLU that may follow it."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self._weight, self._bias = weight.contiguous(), bias
+
+    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
+        outputs = functional.linear(inputs, self._weight, self._bias)
+        return functional.silu(outputs, inplace=True) if silu else outputs
+
+
+class Int8Product:
+    """Multiplies uint8 rows by an int8 weight (outputs, inputs) that has the `scales` (outputs,).
+
+    This form does so in float32, which any device can, and gives the same values but for rounding.
+    """
+
+    def __init__(self, weight: Tensor, scales: Tensor, usual_shape: Sequence[int]) -> None:
+        self._weight, self._scales = weight.float(), scales
+
+    def __call__(self, rows: Tensor, zero: int) -> Tensor:
+        """(rows, inputs), in which the value `zero` stands for 0, to float32 (rows, outputs)."""
+        return functional.linear(rows.float().sub_(zero), self._weight).mul_(self._scales)
+
+
+class Conv:
+    """A convolution with the sum and the ReLU that may follow it."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Sequence[int], relu: bool
+    ) -> None:
+        self._weight = weight.contiguous(memory_format=torch.channels_last_3d)
+        self._bias, self._relu = bias, relu
+        self._stride, self._padding = [int(step) for step in stride], list(padding)
+
+    def __call__(self, clips: Tensor, onto: Tensor | None = None) -> Tensor:
+        """With `onto`, the result is added to that tensor, in place, before the ReLU."""
+        outputs = functional.conv3d(clips, self._weight, self._bias, self._stride, self._padding)
+        outputs = outputs if onto is None else onto.add_(outputs)
+        return outputs.relu_() if self._relu else outputs
+
+
+class WinogradConv:
+    """A padded 3x3x3 convolution and ReLU in half the multiplications. For float32: half is too coarse.
+
+    Only time is transformed: frames are contiguous, so that costs two thin matrix products, and `conv`
+    still does the rest, as six 3x3 convolutions for every four frames.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, conv: type[Conv] = Conv) -> None:
+        weight = weight.contiguous(memory_format=torch.channels_last_3d)  # so that `_direct` shares it
+        self._direct = conv(weight, bias, (1, 1, 1), (1, 1, 1), relu=True)
+        self._conv = conv
+        self._weight, self._bias = weight, bias
+        self._from_frames, self._to_frames = weight.new_tensor(_FROM_FRAMES), weight.new_tensor(_TO_FRAMES)
+
+    @cached_property
+    def _convs(self) -> list[Conv]:
+        """Made on first use: the widest layers often see too few frames to need them."""
+        kernels = torch.einsum("pt,oithw->poihw", self._weight.new_tensor(_FROM_TAPS), self._weight)
+        return [
+            # The second product reaches all four outputs with weight one, so it carries the bias.
+            self._conv(
+                kernel.unsqueeze(2), self._bias if point == 1 else None, (1, 1, 1), (0, 1, 1), relu=False
+            )
+            for point, kernel in enumerate(kernels)
+        ]
+
+    def __call__(self, clips: Tensor) -> Tensor:
+        batch, channels, frames, height, width = clips.shape
+        if frames % _TILE:
+            return self._direct(clips)
+        outputs = clips.new_empty(batch, frames, height * width * len(self._weight))
+        for rows, output in zip(_frame_rows(clips), outputs, strict=True):
+            for start in range(0, frames, _TILE):
+                first, end = max(start - 1, 0), min(start + _TILE + 1, frames)  # the rest is zero padding
+                mixed = self._from_frames[:, first - start + 1 : end - start + 1] @ rows[first:end]
+                planes = mixed.view(-1, 1, 1, height, width, channels).movedim(-1, 2)
+                products = [_frame_rows(conv(x))[0] for conv, x in zip(self._convs, planes, strict=True)]
+                torch.mm(self._to_frames, torch.cat(products), out=output[start : start + _TILE]).relu_()
+        return outputs.view(batch, frames, height, width, -1).movedim(-1, 1)
+
+
+def _frame_rows(clips: Tensor) -> Tensor:
+    """A view shaped (batch, frames, height * width * channels)."""
+    return clips.movedim(1, -1).flatten(2)
+
+
+def max_pool(clips: Tensor, kernel: Sequence[int], stride: Sequence[int], padding: Padding) -> Tensor:
+    """One axis at a time. PyTorch's own pool visits each whole window and records where its maximum was."""
+    cells = clips.movedim(1, -1)
+    for axis, (size, step, (before, after)) in enumerate(zip(kernel, stride, padding, strict=True), start=1):
+        if (size, step) == (1, 1):
+            continue
+        line = cells.movedim(axis, 0)
+        count = (len(line) + before + after - size) // step + 1
+        cells = line[::step][:count].movedim(0, axis).clone(memory_format=torch.contiguous_format)
+        for offset in range(-before, size - before):
+            if offset:  # the clone holds offset 0, which no window has in its padding
+                first = max(-(offset // step), 0)
+                others = line[first * step + offset :: step][: max(count - first, 0)]
+                best = cells.movedim(axis, 0)[first : first + len(others)]
+                torch.maximum(best, others, out=best)
+    return cells.movedim(-1, 1)

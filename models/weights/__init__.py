@@ -1,0 +1,1 @@
+"""Where weights come from, and reading their files without running code."""

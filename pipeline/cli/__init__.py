@@ -1,0 +1,5 @@
+"""The `lasvad` command."""
+
+from .commands import main
+
+__all__ = ["main"]

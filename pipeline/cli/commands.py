@@ -1,0 +1,281 @@
+"""The command line. Each command calls one Python function, imported late so that `--help` is instant."""
+
+import json
+import logging
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from ... import data, extract, pipeline
+from ...data.errors import InputError
+from ...extract.distributed.parts import parse_part
+from . import options as shared
+from . import summaries
+
+_FAILURES_SHOWN = 30
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",")]
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """Options that were left out take the Python function's defaults."""
+    return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def _follows() -> bool:
+    """Under torchrun, the first process speaks for all."""
+    return "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0"
+
+
+def _finish(text: str, content: Any, as_json: bool, failed: Mapping[str, str] | None = None) -> None:
+    reasons = list((failed or {}).values())
+    for reason in reasons[:_FAILURES_SHOWN]:
+        click.echo(f"failed: {reason}", err=True)
+    if reasons[_FAILURES_SHOWN:]:
+        click.echo(f"failed: {len(reasons) - _FAILURES_SHOWN:,} more; --json lists them all", err=True)
+    click.echo(json.dumps(content) if as_json else text.encode(errors="backslashreplace").decode())
+    sys.exit(1 if failed else 0)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="lasvad")
+def lasvad() -> None:
+    """Video anomaly detection, learnt from one label per video.
+
+    A DATASET is a video, a folder of videos whose subfolders are classes, or a CSV manifest.
+    """
+
+
+lasvad.command_class = shared.Command
+
+
+@lasvad.command("demo")
+@shared.output("DIR", "Where everything goes.", "lasvad-demo")
+@shared.network
+@shared.reporting
+def demo_command(as_json: bool, **options: Any) -> None:
+    """Draw a small video set and take it through every stage."""
+    result = pipeline.demo(**_given(options))
+    _finish(summaries.demo(result), result.to_json(), as_json)
+
+
+@lasvad.command("extract")
+@shared.dataset
+@shared.output("STORE", "The feature store to create or update.")
+@shared.fps
+@shared.recipe
+@shared.hardware
+@click.option(
+    "--part", type=shared.checked(parse_part), metavar="I/N", help="Do one of N shares, as in a Slurm array."
+)
+@click.option("--ray", metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
+@shared.reporting
+def extract_command(as_json: bool, **options: Any) -> None:
+    """Turn videos into features. Running again does only what is missing or changed."""
+    result = extract.extract(**_given(options))
+    _finish(summaries.extraction(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("train")
+@shared.dataset
+@shared.output("RUN", "The run folder to create or resume.")
+@shared.store
+@shared.normal
+@shared.fps
+@shared.recipe
+@shared.choice("--head", "lasvad tacnet mil", "lasvad by default.")
+@shared.flag("--finetune", "Then train the backbone too, from the raw video.")
+@click.option("--blocks", metavar="N|all", help="How many of its last blocks train; 2 by default.")
+@click.option(
+    "--epochs", type=click.IntRange(1), metavar="N", help="By default, as many as suit the dataset."
+)
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="0 by default.")
+@shared.choice("--preset", "ucf-crime xd-violence shanghaitech tacnet", "A paper's settings.")
+@click.option("--config", type=shared.FILE, help="Settings, in YAML or JSON.")
+@click.option(
+    "--descriptions", type=shared.FILE, help="Your own descriptions of the classes, in YAML or JSON."
+)
+@click.option(
+    "--cache-gb", type=click.FloatRange(0), metavar="GB", help="Memory for features; the rest stream."
+)
+@shared.hardware
+@shared.reporting
+def train_command(as_json: bool, **options: Any) -> None:
+    """Train a detector. The same command again resumes it."""
+    result = pipeline.train(**_given(options))
+    if _follows():
+        sys.exit(0)  # torchrun would take a status of 1 for a crash, and stop the process that reports
+    _finish(summaries.training(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("evaluate")
+@shared.dataset
+@shared.output("DIR", "For the figures, the report and any new features.", "lasvad-evaluation")
+@shared.scorer
+@click.option(
+    "--scores", type=shared.FILE, metavar="NPZ", help="Another method's per-frame scores, by video id."
+)
+@shared.choice("--split", "test val train all", "test by default, or all if no row has a split.")
+@shared.choice(
+    "--protocol", "lasvad vadclip rtfm", "lasvad by default; the others match those papers' tables."
+)
+@click.option(
+    "--resamples", type=click.IntRange(0), metavar="N", help="For the intervals: 1000, or 0 for none."
+)
+@shared.hardware
+@shared.reporting
+def evaluate_command(as_json: bool, **options: Any) -> None:
+    """Measure a detector against a dataset's labels."""
+    result = pipeline.evaluate(**_given(options))
+    page = f"\n\nOpen {options['output']}/report.html for curves and the worst mistakes." * options["report"]
+    _finish(summaries.evaluation(result) + page, result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("detect")
+@click.argument("videos", nargs=-1, required=True, type=shared.DATASET, metavar="VIDEO_OR_FOLDER...")
+@shared.output("DIR", "For events, scores, the report and features.", "lasvad-detections")
+@shared.scorer
+@shared.flag("--clips", "Also cut each event out as a video.")
+@shared.hardware
+@shared.reporting
+def detect_command(as_json: bool, **options: Any) -> None:
+    """Find timed, named events in videos."""
+    result = pipeline.detect(**_given(options))
+    _finish(
+        summaries.detections(result, options["output"], options["report"]),
+        result.to_json(),
+        as_json,
+        result.failed,
+    )
+
+
+@lasvad.command("manifest")
+@click.argument("benchmark", metavar="ucf-crime|xd-violence|shanghaitech")
+@shared.output("CSV", "The manifest to write.")
+@click.option(
+    "--annotations", required=True, metavar="DIR", help="The benchmark's official lists and intervals."
+)
+@click.option("--videos", metavar="DIR", help="The folder that holds its videos, at any depth.")
+@click.option(
+    "--frames", multiple=True, metavar="CSV", help="Or their lengths, in columns `video` and `frames`."
+)
+@click.option("--overwrite", is_flag=True, help="Replace a manifest that holds something else.")
+@shared.reporting
+def manifest_command(as_json: bool, **options: Any) -> None:
+    """Write a benchmark's manifest from its official files."""
+    result = pipeline.manifest(**_given(options))
+    _finish(summaries.manifest(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("import")
+@shared.dataset
+@shared.output("STORE", "The feature store to create or update.")
+@click.option(
+    "--features", required=True, type=shared.FOLDER, metavar="DIR", help="The folder of feature files."
+)
+@shared.choice("--layout", f"{shared.LAYOUTS} video-features", "By default, the files decide.")
+@click.option("--stream", metavar="NAME", help="Which of video_features' streams, such as rgb or flow.")
+@click.option("--encoder", metavar="NAME", help="clip if they are OpenAI ViT-B/16 embeddings, else unknown.")
+@click.option("--only-crops", type=_numbers, metavar="K,...", help="Take only these crops, counted from 0.")
+@click.option("--segments", type=int, metavar="N", help="Each video is pooled into N rows.")
+@click.option("--stride-frames", type=int, metavar="N", help="Each row stands for N frames.")
+@click.option(
+    "--fps", type=float, metavar="RATE", help="For folders of images, and videos that are not at hand."
+)
+@shared.reporting
+def import_command(as_json: bool, **options: Any) -> None:
+    """Put published features into a store."""
+    result = pipeline.import_features(**_given(options))
+    _finish(summaries.imported(result), result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("compare")
+@click.argument("store", type=shared.FOLDER)
+@click.argument("other", type=shared.FOLDER, metavar="STORE")
+@shared.reporting
+def compare_command(as_json: bool, **options: Any) -> None:
+    """Say how close two stores' features are, and what may explain a gap."""
+    result = data.compare(**options)
+    _finish(summaries.comparison(result), result.to_json(), as_json)
+
+
+@lasvad.command("export")
+@click.argument("store", type=shared.FOLDER)
+@shared.output("DIR", "Where the files go.")
+@shared.choice("--layout", shared.LAYOUTS, "npy by default.")
+@click.option(
+    "--dataset", type=shared.DATASET, metavar="DATASET", help="Write only its videos, and its lists."
+)
+@shared.normal
+@click.option("--overwrite", is_flag=True, help="Replace files that hold something else.")
+@shared.reporting
+def export_command(as_json: bool, **options: Any) -> None:
+    """Write a store's features as plain files."""
+    paths = data.export(**_given(options))
+    content = {"files": list(map(str, paths)), "lists": list(map(str, paths.lists)), "failed": paths.failed}
+    _finish(f"{options['output']}: {len(paths) + len(paths.lists)} files", content, as_json, paths.failed)
+
+
+@lasvad.command("prune")
+@click.argument("store", type=shared.FOLDER)
+@click.option(
+    "--dataset", type=shared.DATASET, metavar="DATASET", help="Also remove the videos that it does not list."
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@shared.reporting
+def prune_command(as_json: bool, **options: Any) -> None:
+    """Remove a store's superseded features, and those of videos that have left."""
+    result = data.prune(**_given(options))
+    _finish(summaries.pruning(result), result.to_json(), as_json)
+
+
+@lasvad.command("inspect")
+@click.argument("path", type=shared.FOLDER, metavar="STORE_OR_RUN")
+@shared.as_json
+def inspect_command(path: str, as_json: bool) -> None:
+    """Describe a store or a run."""
+    summary = pipeline.inspect(path)
+    _finish(summaries.fields(summary), summary, as_json)
+
+
+@lasvad.command("doctor")
+@shared.device
+@shared.flag("--download", "Fetch the weights that are not here yet, to try them too.")
+@shared.as_json
+def doctor_command(as_json: bool, **options: Any) -> None:
+    """Say which devices, decoders and weights work here, and why not."""
+    result = extract.doctor(**_given(options))
+    _finish(summaries.diagnosis(result), asdict(result), as_json)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit status: 0 done; 1 done, but some videos failed; 2 bad call or bad input; 130 interrupted."""
+    log = logging.getLogger("lasvad")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.WARNING if _follows() else logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop saves work as Ctrl-C does
+    try:
+        sys.exit(lasvad.main(arguments, "lasvad", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        message, status = error.format_message(), 2
+    except click.ClickException as error:
+        message, status = f"error: {error.format_message()} See `lasvad --help`.", 2
+    except InputError as error:
+        message, status = f"error: {' '.join(str(error).splitlines())}", 2
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        message, status = (
+            f"error: {place}{error.strerror or error}; check the path, its permissions and free space",
+            2,
+        )
+    except click.Abort:
+        message, status = "interrupted; the same command continues from here", 130
+    click.echo(message, err=True)
+    sys.exit(status)

@@ -1,0 +1,146 @@
+"""The command line's shared options. What can be checked without importing torch is checked here, at once."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...data.datasets.reading import require_dataset
+from ...data.errors import InputError, closest
+from ...extract.devices import device_names
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+RECIPES = ("clip", "c3d-snippets", "c3d", "i3d", "vadclip", "sultani", "tacnet", "rtfm", "xd")
+FILE = click.Path(exists=True, dir_okay=False)
+FOLDER = click.Path(exists=True, file_okay=False)
+
+
+class Command(click.Command):
+    """A command that refuses an option given twice, of which click would silently keep the last."""
+
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        _, _, given = self.make_parser(context).parse_args(list(arguments))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                raise click.UsageError(f"{option.opts[-1]} is given {count} times, but takes one value.")
+        return super().parse_args(context, arguments)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def checked(check: Callable[[str], object]) -> Callable[[str], str]:
+    """A click type that hands its text on unchanged."""
+
+    def text(value: str) -> str:
+        check(value)
+        return value
+
+    return text
+
+
+def choice(name: str, choices: str, meaning: str) -> Decorator:
+    return click.option(name, type=click.Choice(choices.split(), case_sensitive=False), help=meaning)
+
+
+def flag(name: str, meaning: str) -> Decorator:
+    """Left out, it leaves the matter to a config, a recipe or the Python function's default."""
+    return click.option(name, is_flag=True, default=None, help=meaning)
+
+
+def output(metavar: str, meaning: str, default: str | None = None) -> Decorator:
+    settings: dict[str, Any] = {"default": default, "show_default": True} if default else {"required": True}
+    return click.option("-o", "--output", metavar=metavar, help=meaning, **settings)
+
+
+def _require_recipe(name: str) -> None:
+    if name.lower() not in RECIPES and "/" not in name and not Path(name).is_file():
+        meant = closest(name, RECIPES)
+        raise InputError(f"'{name}' is no recipe or file" + (f"; did you mean '{meant}'?" if meant else "."))
+
+
+def _require_weights(name: str) -> None:
+    if name != "random" and not Path(name).exists():
+        raise InputError(f"{name}: no such file; give a checkpoint, a run, or `random`.")
+
+
+DATASET = checked(require_dataset)
+dataset = click.argument("dataset", type=DATASET)
+normal = click.option(
+    "--normal", multiple=True, metavar="NAME", help="Another name for ordinary footage, such as NonViolence."
+)
+fps = click.option(
+    "--fps",
+    type=click.FloatRange(0, min_open=True),
+    metavar="RATE",
+    help="The frame rate of folders of images; 30 by default.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
+reporting = together(
+    as_json, click.option("--progress/--no-progress", default=True, help="Show progress bars.")
+)
+device = click.option(
+    "--device",
+    type=checked(device_names),
+    metavar="D",
+    help="auto (default: every GPU, else the CPU), cpu, cuda, cuda:N, or a list such as cuda:0,cuda:2.",
+)
+network = together(
+    click.option(
+        "--weights",
+        type=checked(_require_weights),
+        metavar="FILE|RUN",
+        help="For the encoder: a checkpoint, a finetuned run, or `random`.",
+    ),
+    device,
+)
+hardware = together(network, choice("--decoder", "auto pyav decord nvdec", "auto by default."))
+fast = flag("--fast", "Approximate CLIP features, quicker on a CPU. They never mix with exact ones.")
+recipe = together(
+    click.option(
+        "--recipe",
+        type=checked(_require_recipe),
+        metavar="NAME",
+        help=f"{', '.join(RECIPES)}, an open_clip MODEL/TAG, or a file. clip by default.",
+    ),
+    click.option("--crops", type=click.Choice([1, 3, 5, 10]), help="Instead of the recipe's."),
+    click.option(
+        "--stride-seconds",
+        type=click.FloatRange(0.001),
+        metavar="S",
+        help="A snippet every S seconds, at any frame rate.",
+    ),
+    fast,
+)
+store = click.option(
+    "--store",
+    type=click.Path(file_okay=False),
+    metavar="STORE",
+    help="Use these features, and add any that are missing. A new store is created.",
+)
+scorer = together(
+    click.option(
+        "--model", type=FOLDER, metavar="RUN", help="A trained run. Without one, descriptions score."
+    ),
+    click.option(
+        "--classes", metavar="NAMES|FILE", help="Without a model: fire,fall or a file of descriptions."
+    ),
+    store,
+    normal,
+    fps,
+    fast,
+    click.option(
+        "--threshold", type=click.FloatRange(0, 1), metavar="SCORE", help="Events must pass this score."
+    ),
+    click.option("--report/--no-report", default=True, help="Write report.html and its pictures."),
+)
+LAYOUTS = "npy vadclip rtfm xd sultani"

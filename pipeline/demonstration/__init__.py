@@ -1,0 +1,1 @@
+"""`lasvad demo`, and the videos that it draws."""

@@ -1,0 +1,142 @@
+"""`detect`: videos in, events and scores out."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, astuple, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ...data.datasets.reading import read_datasets
+from ...data.datasets.video import Video
+from ...data.files.atomic import PathLike
+from ...data.files.ownership import claim_folder, locked, remove_stale, require_free
+from ...data.progress import tracked
+from ..features import open_store, readable
+from ..reports.clips import write_clips
+from ..reports.detections import write_captions, write_curves, write_detection_page
+from ..reports.outputs import write_arrays, write_csv, write_json
+from ..reports.page import PAGE_NAMES
+from ..reports.reported_video import ReportedVideo
+from .detector import ClassesLike, Detection, Detector
+from .events import Event
+
+_TABLES = ("events.json", "events.csv", "snippets.csv", "scores.npz")
+
+
+@dataclass(frozen=True)
+class Detections:
+    videos: dict[str, Detection]
+    """By id, the highest score first."""
+    classes: list[str]
+    threshold: float
+    trained: bool
+    """False if descriptions alone scored."""
+    failed: dict[str, str]
+    damaged: dict[str, str]
+
+    def to_json(self) -> dict[str, Any]:
+        videos = [
+            {
+                "id": video.id,
+                "score": video.score,
+                "frames": video.timeline.frame_count,
+                "duration_seconds": float(video.timeline.seconds[-1, 1]),
+                "events": [asdict(event) for event in video.events],
+            }
+            for video in self.videos.values()
+        ]
+        return {**vars(self), "videos": videos}
+
+
+def detect(
+    videos: PathLike | Video | Sequence[PathLike | Video],
+    output: PathLike = "lasvad-detections",
+    *,
+    model: PathLike | None = None,
+    classes: ClassesLike | None = None,
+    store: PathLike | None = None,
+    normal: str | Sequence[str] = (),
+    fps: float | None = None,
+    fast: bool | None = None,
+    threshold: float | None = None,
+    clips: bool = False,
+    report: bool = True,
+    weights: PathLike | None = None,
+    device: str = "auto",
+    decoder: str = "auto",
+    progress: bool = True,
+) -> Detections:
+    """Find events in videos, folders or manifests, with a trained `model` or from descriptions alone.
+
+    Writes the events, as tables and as WebVTT, and the scores to `output`. `report` adds `report.html` and
+    plots of the scores, and `clips` each event as a video. docs/detect.md describes the files.
+    """
+    folder = Path(output)
+    given = [videos] if isinstance(videos, str | os.PathLike | Video) else videos
+    listed = read_datasets(given, normal=normal, fps=fps)
+    detector = Detector(
+        model, classes=classes, store=store, fast=fast, threshold=threshold, weights=weights, device=device
+    )
+    file_names = [*_TABLES, "captions"]
+    if report:
+        file_names += ["curves", *PAGE_NAMES]
+    if clips:
+        file_names.append("clips")
+    features = None if store is None else open_store(store)
+    with locked(folder):
+        require_free(folder, "detect", file_names, (video.path for video in listed))
+        cache = detector.source.cache_folder(folder, listed)
+        extraction = detector.source.gather(listed, features, cache, decoder, progress)
+        usable = tracked(readable(listed, extraction), "detect", progress)
+        found = list(detector.detect(extraction.store[video.id] for video in usable))
+        found.sort(key=lambda video: (-video.score, video.id))
+        result = Detections(
+            {video.id: video for video in found},
+            detector.classes,
+            detector.threshold,
+            model is not None,
+            extraction.failed,
+            extraction.damaged,
+        )
+        claim_folder(folder, "detect", file_names)
+        remove_stale(folder, "detect", file_names)
+        _write_tables(result, folder)
+        by_id = {video.id: video for video in listed}
+        subjects = [ReportedVideo(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
+        write_captions(subjects, folder / "captions")
+        if report:
+            write_detection_page(subjects, folder, result.threshold, model, result.failed, progress)
+            write_curves(subjects, folder / "curves", result.threshold)
+        if clips:
+            write_clips(subjects, folder / "clips", progress)
+    return result
+
+
+def _write_tables(result: Detections, folder: Path) -> None:
+    videos = list(result.videos.values())
+    write_json(folder / "events.json", result.to_json())
+    write_csv(
+        folder / "events.csv",
+        ["video", *(field.name for field in fields(Event))],
+        ((video.id, *map(_rounded, astuple(event))) for video in videos for event in video.events),
+    )
+    extras = [name for name in ("attention", "clusters") if getattr(videos[0], name) is not None]
+    write_csv(
+        folder / "snippets.csv",
+        ["video", "start_frame", "end_frame", "start_seconds", "end_seconds", "score", *extras],
+        (row for video in videos for row in _snippet_rows(video, extras)),
+    )
+    write_arrays(
+        folder / "scores.npz", ((video.id, video.timeline.per_frame(video.scores)) for video in videos)
+    )
+
+
+def _rounded(value: object) -> object:
+    return round(value, 6) if isinstance(value, float) else value
+
+
+def _snippet_rows(video: Detection, extras: list[str]) -> Iterator[tuple[object, ...]]:
+    columns = [column.tolist() for column in (*video.timeline.frames.T, *video.timeline.seconds.T)]
+    # Seven digits are about what float32 holds; Python would print seventeen.
+    columns += [[f"{value:.7g}" for value in getattr(video, name).tolist()] for name in ("scores", *extras)]
+    return zip([video.id] * len(video.scores), *columns, strict=True)

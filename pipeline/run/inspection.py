@@ -1,0 +1,35 @@
+"""`inspect`: what a store or a run holds."""
+
+from pathlib import Path
+from typing import Any
+
+from ...data.errors import InputError
+from ...data.files.atomic import PathLike
+from ...data.store.store import Store
+
+
+def inspect(path: PathLike) -> dict[str, Any]:
+    """A summary of a store or a run, ready for JSON."""
+    folder = Path(path)
+    store = Store(folder, missing_ok=True)
+    if store or store.damaged_shards:
+        return store.summary()
+    from .record import RECORD_FILE, RunRecord  # imports torch, which a store's summary does not need
+
+    if not (folder / RECORD_FILE).exists():
+        raise InputError(
+            f"{folder}: neither a store nor a run; give the folder that `extract` or `train` wrote"
+        )
+    record = RunRecord.read(folder)
+    return {
+        "kind": "run",
+        "format_version": record.format_version,
+        "finished": record.outcome is not None,
+        "head": record.config.head,
+        "classes": list(record.classes),
+        "train_videos": len(record.train),
+        "val_videos": len(record.val),
+        **(record.outcome.to_json() if record.outcome else {}),
+        "recipe": record.recipe,
+        "config": record.config.model_dump(mode="json"),
+    }

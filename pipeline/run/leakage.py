@@ -1,0 +1,62 @@
+"""What a run remembers of the videos it learnt from: enough to know them again under any name."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from pydantic import BaseModel
+
+from ...data.datasets.video import Video
+from ...data.store.shard import VideoFeatures
+from ...data.store.store import Store
+
+_SKETCH_LENGTH = 16
+# Most re-encoded copies in UCF-Crime lie within 0.01 of each other; other footage lies past 0.07.
+_COPY_DISTANCE = 0.015
+_COPY_LENGTH_RATIO = 0.01
+
+
+class SeenVideo(BaseModel):
+    labels: list[str]
+    frame_count: int
+    sha256: str
+    sketch: list[float]
+    """A fixed random projection of the video's mean feature."""
+
+    @classmethod
+    def of(cls, video: Video, stored: VideoFeatures) -> "SeenVideo":
+        mean = stored.features.mean(axis=(0, 1))
+        sketch = mean / max(np.linalg.norm(mean), 1e-12) @ _projection(len(mean))
+        return cls(
+            labels=list(video.labels or ()),
+            frame_count=stored.timeline.frame_count,
+            sha256=stored.fingerprint.sha256,
+            sketch=sketch.round(5).tolist(),
+        )
+
+
+@cache
+def _projection(dim: int) -> np.ndarray:
+    # NumPy promises never to change the legacy generator's stream, so old runs' sketches stay comparable.
+    return np.random.RandomState(0).standard_normal((dim, _SKETCH_LENGTH)) / _SKETCH_LENGTH**0.5
+
+
+def seen_videos(videos: Sequence[Video], store: Store) -> dict[str, SeenVideo]:
+    return {video.id: SeenVideo.of(video, store[video.id]) for video in videos}
+
+
+def seen_in_training(members: dict[str, SeenVideo], candidates: dict[str, SeenVideo]) -> dict[str, str]:
+    """For each candidate that is a member, or a near copy of one, that member's id."""
+    member_ids = list(members)
+    by_content = {member.sha256: member_id for member_id, member in members.items()}
+    lengths = np.array([member.frame_count for member in members.values()])
+    sketches = np.array([member.sketch for member in members.values()])
+    shared = {}
+    for video_id, candidate in candidates.items():
+        alike = np.flatnonzero(np.abs(lengths - candidate.frame_count) <= _COPY_LENGTH_RATIO * lengths)
+        copies = alike[np.linalg.norm(sketches[alike] - candidate.sketch, axis=1) < _COPY_DISTANCE]
+        if candidate.sha256 in by_content:
+            shared[video_id] = by_content[candidate.sha256]
+        elif len(copies):
+            shared[video_id] = member_ids[copies[0]]
+    return shared

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import torch
+from helpers.stores import video_features
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lasvad.data import Timeline
+from lasvad.models.heads.mil import Mil, MilConfig
+from lasvad.pipeline.detection.events import EventConfig, find_events, propose
+from lasvad.pipeline.detection.scoring import padded, score_videos
+
+
+def plain_proposals(scores, config):
+    found = []
+    for column, curve in enumerate(scores.T):
+        if np.mean(sorted(curve)[-max(len(curve) // 16, 1) :]) <= config.video_threshold:
+            continue
+        candidates = {}
+        for threshold in np.arange(config.snippet_threshold, 1, config.threshold_step):
+            start = None
+            for t, above in enumerate([*(curve > threshold), False]):
+                if above and start is None:
+                    start = t
+                elif not above and start is not None:
+                    margin = int(np.ceil((t - start) * config.outer_fraction))
+                    outer = [*curve[max(start - margin, 0) : start], *curve[t : t + margin]]
+                    candidates[start, t] = curve[start:t].mean() - np.mean(outer or [0])
+                    start = None
+        kept = []
+        for (start, end), confidence in sorted(candidates.items(), key=lambda item: -item[1]):
+            steps = set(range(start, end))
+            if all(len(steps & other) / len(steps | other) <= config.nms_iou for other in kept):
+                kept.append(steps)
+                found.append((column, start, end, confidence))
+    return sorted(found)
+
+
+@given(length=st.integers(1, 80), seed=st.integers(0, 999), nms_iou=st.sampled_from([0, 0.3, 0.7]))
+def test_proposals_match_plain_thresholds_contrast_and_nms(length, seed, nms_iou):
+    scores = np.random.default_rng(seed).random((length, 3)) * [1, 0.6, 0.1]
+    config = EventConfig(nms_iou=nms_iou)
+    ours = propose(scores, config)
+    rows = sorted(zip(ours.classes, *ours.ranges.T, ours.confidences, strict=True))
+    np.testing.assert_allclose(rows, plain_proposals(scores, config), atol=1e-12)
+
+
+def events_of(anomaly, class_scores, threshold=0.5, timeline=None):
+    timeline = timeline or Timeline.strided(np.arange(16 * len(anomaly) - 5) / 32, 16)
+    names = list("abcdefgh")
+    return find_events(np.array(anomaly), np.array(class_scores).T, names, timeline, EventConfig(), threshold)
+
+
+def test_events_are_timed_named_and_gated_by_the_threshold():
+    first, second = [0, 0.4, 0, 0, 0, 0], [0, 0, 0, 0, 0.9, 0.9]
+    (event,) = events_of(np.add(first, second), [first, second])
+    assert (event.label, event.start_frame, event.end_frame) == ("b", 64, 90)
+    assert (event.start_seconds, event.end_seconds, event.confidence) == pytest.approx((2, 90 / 32, 0.9))
+    assert [event.label for event in events_of(np.add(first, second), [first, second], 0.3)] == ["a", "b"]
+
+
+def test_an_alarm_spread_over_many_classes_is_still_an_event():
+    class_scores = np.outer([0.1] * 7 + [0.15], [0, 1, 1, 0])
+    (event,) = events_of(class_scores.sum(axis=0), class_scores)
+    assert (event.label, event.start_frame, event.end_frame) == ("h", 16, 48)
+
+
+@given(st.integers(0, 1000), st.integers(1, 60), st.floats(0.05, 0.95))
+def test_every_peak_above_the_threshold_is_in_an_event(seed, length, threshold):
+    random = np.random.default_rng(seed)
+    anomaly = random.random(length)
+    events = events_of(anomaly, random.dirichlet(np.full(8, 0.5), length).T * anomaly, threshold)
+    assert not {(e.label, e.end_frame) for e in events} & {(e.label, e.start_frame) for e in events}
+    beside = np.pad(anomaly, 1)
+    for peak in np.flatnonzero((anomaly > threshold) & (anomaly > beside[:-2]) & (anomaly > beside[2:])):
+        assert any(event.start_frame <= 16 * peak < event.end_frame for event in events)
+
+
+def test_a_segment_without_frames_is_no_event():
+    timeline = Timeline.from_starts(np.array([0, 5, 5]), np.arange(6) / 25)
+    assert events_of([0, 0, 0.9], [[0, 0, 0.9]], timeline=timeline) == []
+
+
+@given(st.lists(st.integers(1, 100), min_size=1, max_size=4))
+def test_chunks_cover_every_snippet_and_average_crops(lengths):
+    """A head without temporal context scores a snippet alike in any chunk."""
+    torch.manual_seed(0)
+    head = Mil(MilConfig(), 4).eval()
+    videos = [video_features(str(n), np.random.default_rng(n).normal(size=(n, 3, 4))) for n in lengths]
+    for video, found in zip(videos, score_videos(head, videos, chunk_steps=16), strict=True):
+        crops = list(torch.from_numpy(video.features).unbind(dim=1))
+        expected = head(*padded(crops, torch.device("cpu"))).anomaly.mean(dim=0).detach()
+        np.testing.assert_allclose(found.scores, expected, atol=1e-6)
