@@ -1,6 +1,7 @@
 """What the names that people give to classes and splits mean."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Literal
@@ -59,7 +60,8 @@ _PUNCTUATION = " \t\n\xa0.!?:*'\"`[]\u2013\u2014\u2018\u2019\u201c\u201d"
 @lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
     """The same for `RoadAccidents`, `road accidents` and `road_accidents`."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    # macOS spells a folder's accents in two characters, and some keyboards type full-width letters.
+    return re.sub(r"[\s\u200b\ufeff_-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def words_of(name: str) -> list[str]:

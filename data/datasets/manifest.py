@@ -121,7 +121,8 @@ def _video(cells: dict[str, str], folder: Path) -> Video:
     if "\0" in cells["video"]:
         raise InputError(f"{cells['video'][:60]!r} is not a path; save the file as UTF-8")
     written = PurePath(posixpath.normpath(cells["video"].replace("\\", "/")))
-    video_id = written.relative_to(folder) if written.is_relative_to(folder) else written
+    is_inside = written.is_absolute() and written.is_relative_to(folder)
+    video_id = written.relative_to(folder) if is_inside else written
     names = names_in(cells.get("label", ""))
     labels = anomaly_classes(names) if names else None
     known = {name: cell for name, cell in cells.items() if name in _OPTIONAL and not is_missing(cell)}

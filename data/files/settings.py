@@ -34,7 +34,7 @@ class _TextLoader(_Loader):
 
 
 for _kind in ("bool", "float", "int", "timestamp", "value"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _TextLoader.construct_yaml_str)
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
 
 
 def parse_text(text: str, path: Path, *, as_text: bool = False) -> Any:

@@ -41,6 +41,14 @@ def read_column(folder, name, cells, **options):
             ),
             (),
         ),
+        (
+            {
+                "\uff4e\uff4f\uff52\uff4d\uff41\uff4c": (),
+                "d\xe9g\xe2t": ("dégât",),
+                "de\u0301ga\u0302t": ("dégât",),
+            },
+            (),
+        ),
         ({"hit and run": ("hit and run",), "fall (slow, staged)": ("fall (slow, staged)",)}, ()),
     ],
 )
