@@ -1,13 +1,14 @@
 """Folders, and the lists that Python users pass."""
 
 import os
+import shutil
 from pathlib import Path, PureWindowsPath
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lasvad.data import InputError, Video, read_dataset
+from lasvad.data import InputError, Store, StoreDataset, Video, read_dataset
 from lasvad.data.datasets.reading import ids_below_common_folder, read_datasets
 from lasvad.data.datasets.splits import evaluation_split, training_split
 from lasvad.data.files.foreign import files_below
@@ -199,3 +200,12 @@ def test_a_video_takes_labels_as_people_give_them(typed, labels):
 def test_a_list_of_videos_takes_flags_and_normal_names():
     assert [v.labels for v in read_dataset([Video("a", "a", 0), Video("b", "b", 1)])] == [(), ("anomaly",)]
     assert read_dataset([Video("a", "a", "calm")], normal="calm")[0].labels == ()
+
+
+def test_a_torch_dataset_takes_normal_names(tmp_path):
+    store = Path(__file__).parents[1] / "released/0.1.0/stores/imported"
+    store = Store(shutil.copytree(store, tmp_path / "store"))
+    first, second, *_ = store
+    dataset = StoreDataset(store, [Video(first, "a", "calm"), Video(second, "b", "fire")], normal="calm")
+    assert dataset.classes == ["normal", "fire"]
+    assert [dataset[index]["labels"].tolist() for index in (0, 1)] == [[1, 0], [0, 1]]
