@@ -22,7 +22,7 @@ from lasvad.data.store.fingerprint import Fingerprint
 from lasvad.data.store.shard import VideoFeatures
 from lasvad.data.store.store import StoreWriter
 from lasvad.extract import load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.pipeline.reports.outputs import write_arrays, write_csv
 
 
@@ -101,7 +101,7 @@ def write_store(path: Path, size: Size) -> None:
     directions = random.standard_normal((1 + size.classes, 512), np.float32)
     directions[0] = 0
     timeline = Timeline.strided(np.arange(size.frames + 1) / 30, 16)
-    recipe = Encoder(load_recipe(), device="cpu").recipe.to_json()
+    recipe = FeatureExtractor(load_recipe(), device="cpu").recipe.to_json()
     with StoreWriter(Store(path, missing_ok=True), recipe) as writer:
         for number in range(size.videos):
             features = random.standard_normal((len(timeline), 1, 512), np.float32)

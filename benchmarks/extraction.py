@@ -24,8 +24,9 @@ from peak_memory import PeakMemory
 from lasvad.data import Store, Video
 from lasvad.extract import Recipe, load_recipe
 from lasvad.extract.devices import resolve_device
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.job import update_store
+from lasvad.extract.runtime import Runtime
 from lasvad.extract.threads import core_count
 
 SMALL, LARGE = (320, 240), (1920, 1080)
@@ -87,9 +88,9 @@ class Meter(PeakMemory):
         self.cpu_seconds["decode"] += sum(children)
 
 
-def warm_encoder(recipe: Recipe, weights: str | None, device: torch.device) -> tuple[Encoder, float]:
+def warm_encoder(recipe: Recipe, weights: str | None, device: torch.device) -> tuple[FeatureExtractor, float]:
     """The encoder, and the inputs a second that it takes with nothing else to do: the pipeline's ceiling."""
-    encoder = Encoder(recipe, weights, device)
+    encoder = FeatureExtractor(recipe, weights, device)
     shape = encoder.batch_size, recipe.clip_frames, 3, recipe.crop_size, recipe.crop_size
     clips = torch.randint(256, shape, dtype=torch.uint8, device=device)
     encoder.encode(clips).cpu()
@@ -116,7 +117,7 @@ def measure(case: str, arguments: argparse.Namespace, device: torch.device, fold
     paths = footage.dataset(folder, size, count, frames)
     weights = "random" if arguments.random_weights or name != "clip" else None
     recipe, videos = load_recipe(name, crops=crops), [Video(path.name, path) for path in paths]
-    network = warm_baseline(name, Encoder(recipe, weights, device).weights_file(), device)
+    network = warm_baseline(name, FeatureExtractor(recipe, weights, device).weights_file(), device)
     with Meter(device) as plain:
         expected = baseline.extract(
             network, baseline.Inputs(paths, frames, recipe), device, folder / "plain.npy"
@@ -127,7 +128,7 @@ def measure(case: str, arguments: argparse.Namespace, device: torch.device, fold
         encoder, ceiling = warm_encoder(load_recipe(recipe, fast=fast), weights, device)
         store = Store(tempfile.mkdtemp(dir=folder), missing_ok=True)
         with Meter(device) as own:
-            update_store(store, videos, encoder, decoder, progress=False)
+            update_store(store, videos, encoder, Runtime(None, str(encoder.device), decoder, False))
         features = np.concatenate([store[video.id].features for video in videos])
         centres = features[:, 0], expected.reshape(features.shape)[:, 0]
         frame_rate, crop_rate = count * frames / own.seconds, len(features) * crops / own.seconds

@@ -18,8 +18,9 @@ from torch import Tensor
 
 from lasvad.data import Store, Video, read_dataset
 from lasvad.extract import load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.job import update_store
+from lasvad.extract.runtime import Runtime
 from lasvad.extract.threads import core_count
 from lasvad.pipeline import evaluate, train
 
@@ -29,16 +30,16 @@ BASELINE_FRAMES = 2048
 
 
 @cache
-def loaded_encoder(fast: bool) -> Encoder:
-    encoder = Encoder(load_recipe(fast=fast), device="cpu")
+def loaded_encoder(fast: bool) -> FeatureExtractor:
+    encoder = FeatureExtractor(load_recipe(fast=fast), device="cpu")
     encoder.load()
     return encoder
 
 
-def extracted(videos: list[Video], encoder: Encoder, folder: Path) -> tuple[Store, float]:
+def extracted(videos: list[Video], encoder: FeatureExtractor, folder: Path) -> tuple[Store, float]:
     """A new store, and the video frames a second at which it was filled."""
     store = Store(tempfile.mkdtemp(dir=folder), missing_ok=True)
-    seconds = update_store(store, videos, encoder, progress=False).elapsed_seconds
+    seconds = update_store(store, videos, encoder, Runtime(device="cpu", progress=False)).elapsed_seconds
     return store, store.summary()["frames"] / seconds
 
 

@@ -12,7 +12,7 @@ import torch
 
 from lasvad.data import read_dataset
 from lasvad.extract import extract, load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.transforms.preprocess import crop
 from lasvad.extract.transforms.resize import pillow_in_floats
 from lasvad.extract.video.colour.nv12 import nv12_to_rgb
@@ -35,7 +35,7 @@ def main() -> None:
     videos = read_dataset(parser.parse_args().dataset)
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", pretrained="openai")
     model.eval().requires_grad_(False)
-    encoder = Encoder(load_recipe("clip"), device="cpu")
+    encoder = FeatureExtractor(load_recipe("clip"), device="cpu")
     half = InferenceViT(model.visual, torch.device("cpu"), torch.float16)
     cosines: dict[str, list[torch.Tensor]] = {
         "CPU path": [],

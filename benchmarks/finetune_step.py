@@ -14,8 +14,8 @@ from peak_memory import PeakMemory
 
 from lasvad.data import Video
 from lasvad.extract import load_recipe
-from lasvad.extract.encoder import Encoder
 from lasvad.extract.engine.decoding import Request
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.finetuning.backbone import Backbone
 from lasvad.extract.finetuning.loader import load_clips
 from lasvad.extract.transforms.augmentation import Augmentation
@@ -27,7 +27,7 @@ CASES = {
 
 def step(case: str, videos: list[Video], segments: int, device: str) -> list[str]:
     name, blocks = CASES[case]
-    encoder = Encoder(load_recipe(name), "random", device)
+    encoder = FeatureExtractor(load_recipe(name), "random", device)
     backbone = Backbone(encoder, blocks)
     optimiser = torch.optim.AdamW(backbone.tail.parameters(), fused=True)
     requests = [Request(video, Augmentation(segments, delay=0.5, zoom=0.9)) for video in videos]

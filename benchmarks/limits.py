@@ -17,7 +17,7 @@ from peak_memory import PeakMemory
 
 from lasvad.data import Store, read_dataset
 from lasvad.extract import load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.job import update_store
 
 # name: frame size, videos, frames each
@@ -31,7 +31,7 @@ CASES = {
 }
 
 
-class Slicer(Encoder):
+class Slicer(FeatureExtractor):
     def load(self) -> None:
         pass
 

@@ -14,7 +14,7 @@ from ..data.errors import InputError
 from ..models.encoders.clip import pretrained_clip
 from ..models.weights.downloads import PUBLISHED
 from .devices import resolve_device, resolve_devices
-from .encoder import Encoder
+from .extractor import FeatureExtractor
 from .recipe import Recipe, load_recipe, shipped_recipes
 from .threads import core_count
 from .video.probe import probe_decoders
@@ -97,7 +97,7 @@ def _weights(recipe: Recipe, device: torch.device, download: bool) -> str:
     file = PUBLISHED.get(recipe.pretrained) or pretrained_clip(recipe.encoder, recipe.pretrained).file
     if not download and not file.cached():
         raise InputError(f"not downloaded yet; first use, or `doctor --download`, fetches {file.url}")
-    encoder = Encoder(recipe, device=device)
+    encoder = FeatureExtractor(recipe, device=device)
     encoder.batch_size = 1
     shape = 1, recipe.clip_frames, 3, recipe.crop_size, recipe.crop_size
     if not encoder.encode(torch.full(shape, 128, dtype=torch.uint8, device=device)).isfinite().all():

@@ -20,10 +20,11 @@ from ..data.store.store import Store
 from .distributed.cluster import ray_workers
 from .distributed.parts import balanced_parts, lengths, part_of
 from .distributed.workers import Work, Workers, local_workers
-from .encoder import Encoder
 from .engine.decoding import require_decoder
 from .engine.writing import Report, state_of, write_features
+from .extractor import FeatureExtractor
 from .recipe import RecipeLike, weights_errors
+from .runtime import Runtime
 from .threads import core_count
 from .weights import chosen_recipe
 
@@ -79,9 +80,14 @@ def extract(
     if part is not None:
         videos = part_of(videos, part)
     chosen = chosen_recipe(recipe, weights, crops=crops, stride_seconds=stride_seconds, fast=fast)
-    encoder, store = Encoder(chosen, weights, "cpu" if ray else device), Store(output, missing_ok=True)
+    encoder, store = (
+        FeatureExtractor(chosen, weights, "cpu" if ray else device),
+        Store(output, missing_ok=True),
+    )
     with ray_workers(ray, device.lower()) if ray else nullcontext() as cluster:
-        result = update_store(store, videos, encoder, decoder, progress, workers=cluster or device)
+        result = update_store(
+            store, videos, encoder, Runtime(weights, device, decoder, progress), cluster=cluster
+        )
     if part is None:  # a part rebuilds only its own share of what they held
         store.set_damaged_shards_aside()
     return result
@@ -90,22 +96,22 @@ def extract(
 def update_store(
     store: Store,
     videos: Sequence[Video],
-    encoder: Encoder,
-    decoder: str = "auto",
-    progress: bool = True,
+    encoder: FeatureExtractor,
+    runtime: Runtime | None = None,
     *,
     replace: bool = True,
     stand_in: bool = True,
-    workers: Workers | str | None = None,
+    cluster: Workers | None = None,
 ) -> Extraction:
     """Extract what the store lacks. Without `replace`, a video whose id is taken is only listed.
 
     With `stand_in`, stored features serve for a video that is gone, as on a machine that has only the store.
-    `workers` are a cluster's, or a device name that may stand for several; else `encoder` works alone.
+    The work goes to the `cluster`, else to the runtime's devices, else to `encoder` alone.
     """
     started = time.monotonic()
-    if isinstance(workers, str | None):
-        require_decoder(decoder, encoder.device)
+    runtime = runtime or Runtime(device=str(encoder.device))
+    if cluster is None:
+        require_decoder(runtime.decoder, encoder.device)
     store.require_recipe(encoder.recipe.to_json())
     if (recipe := encoder.recipe.continuing(store.spec)) != encoder.recipe:
         encoder = copy.copy(encoder)
@@ -128,8 +134,8 @@ def update_store(
             "%d videos were not found, so their stored features stand in: %s", len(gone), some_of(gone)
         )
     if missing:
-        workers = local_workers(workers, missing) if isinstance(workers, str) else workers
-        result.failed |= _extract_missing(store, missing, encoder, decoder, progress, workers)
+        workers = cluster or local_workers(runtime.device, missing)
+        result.failed |= _extract_missing(store, missing, encoder, runtime, workers)
     result.failed = dict(sorted(result.failed.items()))
     result.extracted = sorted(video.id for video in missing if video.id not in result.failed)
     result.replaced = [v.id for v in missing if states[v] == "changed" and v.id not in result.failed]
@@ -148,14 +154,14 @@ def update_store(
 
 
 def _extract_missing(
-    store: Store, videos: list[Video], encoder: Encoder, decoder: str, progress: bool, workers: Workers | None
+    store: Store, videos: list[Video], encoder: FeatureExtractor, runtime: Runtime, workers: Workers | None
 ) -> dict[str, str]:
     sizes = dict(zip((video.id for video in videos), lengths(videos), strict=True))
     counted, finished = dict.fromkeys(sizes, 0), set()
     title = f"extract on {workers.name if workers else encoder.device}"
     with ExitStack() as stack:
         # Drawn at the first report, so that weights that do not load get their one line and no bar.
-        drawn = cache(lambda: stack.enter_context(progress_bar(title, sum(sizes.values()), progress)))
+        drawn = cache(lambda: stack.enter_context(progress_bar(title, sum(sizes.values()), runtime.progress)))
 
         def report(video: Video, fraction: float) -> None:
             bar = drawn()
@@ -167,12 +173,17 @@ def _extract_missing(
             bar.update(gain)
 
         if workers is None:
-            return write_features(store, videos, encoder, decoder, report)
-        return _share_out(store, videos, encoder, decoder, workers, report)
+            return write_features(store, videos, encoder, runtime.decoder, report)
+        return _share_out(store, videos, encoder, runtime.decoder, workers, report)
 
 
 def _share_out(
-    store: Store, videos: list[Video], encoder: Encoder, decoder: str, workers: Workers, report: Report
+    store: Store,
+    videos: list[Video],
+    encoder: FeatureExtractor,
+    decoder: str,
+    workers: Workers,
+    report: Report,
 ) -> dict[str, str]:
     store.path.mkdir(parents=True, exist_ok=True)
     with weights_errors():

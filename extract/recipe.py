@@ -19,7 +19,7 @@ from ..models.weights.downloads import PUBLISHED
 
 RANDOM = "random"
 """As `--weights` or as a recipe's `pretrained`: seeded random weights."""
-_NEW_FEATURES = {"sixteen_bit": "stretch"}
+_NEW_FEATURES = {"sixteen_bit": "stretch", "zero_shot": 2}
 """Where new features differ from those whose record lacks the field."""
 _CORNER_CROP_MARGIN = 256 / 224
 # Of each group exactly one is set, so giving one clears the others.
@@ -61,10 +61,10 @@ class Recipe(ExtractedSpec):
         return self
 
     def continuing(self, earlier: FeatureSpec | None) -> Self:
-        """Return this recipe for adding to `earlier` features, which keep their way with 16-bit images."""
+        """Return this recipe for adding to `earlier` features, which keep the settings of their time."""
         if not isinstance(earlier, ExtractedSpec):
             return self
-        return self.model_copy(update={"sixteen_bit": earlier.sixteen_bit})
+        return self.model_copy(update={name: getattr(earlier, name) for name in _NEW_FEATURES})
 
 
 RecipeLike = Recipe | PathLike | Mapping[str, Any]

@@ -22,9 +22,10 @@ from ..data.store.shard import VideoFeatures
 from ..data.store.spec import ExtractedSpec, ImportedSpec, read_spec, require_spec
 from ..data.store.store import Store, first_shard_spec
 from ..data.timeline import DEFAULT_FPS
-from ..extract.encoder import Encoder
+from ..extract.extractor import FeatureExtractor
 from ..extract.job import Extraction, update_store
 from ..extract.recipe import Recipe, load_recipe
+from ..extract.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
@@ -34,40 +35,46 @@ _CACHE_FOLDER = "feature-cache"
 class FeatureSource:
     """A recipe, and the means to extract by it unless its features were imported."""
 
-    def __init__(self, recipe: dict[str, Any], encoder: Encoder, origin: object, device: str) -> None:
-        """`origin` is where the recipe comes from, for messages. `device` may name several."""
+    def __init__(
+        self, recipe: dict[str, Any], encoder: FeatureExtractor, origin: object, runtime: Runtime
+    ) -> None:
+        """`origin` is where the recipe comes from, for messages."""
         self.recipe, self.spec = recipe, read_spec(recipe, origin)
         self.encoder = encoder
-        self._origin, self._devices = origin, device
+        self._origin, self.runtime = origin, runtime
         self._accepted_spec: object = None
         self._imported = isinstance(self.spec, ImportedSpec)
 
     @classmethod
-    def of_recipe(cls, recipe: Recipe, weights: PathLike | None, device: str) -> "FeatureSource":
-        """For new features, whose identity is that of `weights` if given."""
-        encoder = Encoder(recipe, weights, device)
-        return cls(encoder.recipe.to_json(), encoder, "the recipe", device)
+    def of_recipe(cls, recipe: Recipe, runtime: Runtime) -> "FeatureSource":
+        """Make the source of new features, whose identity is that of the runtime's weights if it has any."""
+        encoder = FeatureExtractor(recipe, runtime.weights, runtime.device)
+        return cls(encoder.recipe.to_json(), encoder, "the recipe", runtime)
 
     @classmethod
-    def of_recorded(
-        cls, recipe: dict[str, Any], weights: PathLike | None, device: str, origin: object
-    ) -> "FeatureSource":
-        """For the recipe of a store or a run, which `weights` must match."""
+    def of_recorded(cls, recipe: dict[str, Any], runtime: Runtime, origin: object) -> "FeatureSource":
+        """Make the source of a store's or a run's features. The runtime's weights must be theirs."""
+        weights, device = runtime.weights, runtime.device
         if "imported" in recipe:  # they come with no network, so class texts go through the default CLIP
-            return cls(recipe, Encoder(load_recipe("clip"), weights, device), origin, device)
+            return cls(recipe, FeatureExtractor(load_recipe("clip"), weights, device), origin, runtime)
         recorded = validated(Recipe, recipe, origin)
-        encoder = Encoder(recorded, weights, device)
+        encoder = FeatureExtractor(recorded, weights, device)
         if encoder.recipe != recorded:
             raise InputError(
                 f"{weights}: not the weights behind {origin} (SHA-256 {recorded.weights_sha256}); pass those"
             )
-        return cls(recipe, encoder, origin, device)
+        return cls(recipe, encoder, origin, runtime)
 
     @classmethod
-    def of_store(cls, store: Store, weights: PathLike | None, device: str) -> "FeatureSource":
+    def of_store(cls, store: Store, runtime: Runtime) -> "FeatureSource":
         if store.recipe is None:
             raise InputError(f"{store.path}: every shard is damaged; extract or import its videos again")
-        return cls.of_recorded(store.recipe, weights, device, store.path)
+        return cls.of_recorded(store.recipe, runtime, store.path)
+
+    @property
+    def text_temperature(self) -> float:
+        """What cosines with `class_texts` are divided by, where the features are `aligned`."""
+        return 0.01
 
     @property
     def device(self) -> torch.device:
@@ -78,7 +85,7 @@ class FeatureSource:
         """Whether the features share a space with `class_texts`."""
         return self.encoder.has_text and self.spec.encoder == self.encoder.recipe.encoder
 
-    def extractor(self) -> Encoder:
+    def extractor(self) -> FeatureExtractor:
         if self._imported:
             raise InputError(
                 f"{self._origin}: its features were imported, so raw video cannot be turned into their like; "
@@ -122,8 +129,6 @@ class FeatureSource:
         videos: Sequence[Video],
         store: Store | None,
         cache: Path,
-        decoder: str,
-        progress: bool,
         *,
         keep_cache: bool = False,
     ) -> Extraction:
@@ -134,13 +139,11 @@ class FeatureSource:
         With `keep_cache`, a video that has changed since it was cached fails instead.
         """
         if store is None:
-            return self._fill_cache(videos, cache, decoder, progress, keep_cache)
+            return self._fill_cache(videos, cache, keep_cache)
         store.require_recipe(self.recipe)
         if self._imported and store.shards:
             return _look_up(videos, store)
-        result = update_store(
-            store, videos, self.extractor(), decoder, progress, replace=False, workers=self._devices
-        )
+        result = update_store(store, videos, self.extractor(), self.runtime, replace=False)
         if not result.displaced:
             return result
         log.warning(
@@ -151,27 +154,23 @@ class FeatureSource:
         )
         displaced = set(result.displaced)
         others = [video for video in videos if video.id in displaced]
-        cached = self._fill_cache(others, cache, decoder, progress, keep_cache)
+        cached = self._fill_cache(others, cache, keep_cache)
         result.displaced = [video.id for video in others if video.id not in cached.failed]
         result.store = store.overlaid(cached.store, result.displaced)
         result.failed |= cached.failed
         result.damaged |= cached.damaged
         return result
 
-    def _fill_cache(
-        self, videos: Sequence[Video], cache: Path, decoder: str, progress: bool, keep: bool
-    ) -> Extraction:
+    def _fill_cache(self, videos: Sequence[Video], cache: Path, keep: bool) -> Extraction:
         # A rate that an earlier command gave to a folder of frames must not linger.
         timed = [replace(video, fps=video.fps or DEFAULT_FPS) for video in videos]
         result = update_store(
             Store(cache, missing_ok=True),
             timed,
             self.extractor(),
-            decoder,
-            progress,
+            self.runtime,
             replace=not keep,
             stand_in=keep,
-            workers=self._devices,
         )
         result.failed |= {video_id: f"{video_id} has changed" for video_id in result.displaced}
         result.displaced = []

@@ -11,7 +11,7 @@ from torch.nn import functional
 from lasvad.data import Video, compare
 from lasvad.extract import extract, load_recipe
 from lasvad.extract.distributed import workers
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.pipeline import Detector, inspect, train
 from lasvad.pipeline.training import trainer
 
@@ -92,7 +92,7 @@ def test_half_precision_is_close_to_full(tmp_path, tiny):
 
 
 def test_batches_shrink_when_memory_runs_out(tiny):
-    encoder = Encoder(load_recipe(tiny["recipe"]), tiny["weights"], "cuda")
+    encoder = FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cuda")
     crops = torch.randint(256, (100, 1, 3, 32, 32), dtype=torch.uint8, device="cuda")
     expected = encoder.encode(crops)
     encoder.batch_size = 2**17

@@ -20,7 +20,7 @@ class FeatureSpec(BaseModel):
 
     # A field that this version does not know is kept, so that it still tells two kinds of features apart.
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
-    _checked_by_video: ClassVar[set[str]] = set()
+    _not_compared: ClassVar[set[str]] = set()
 
     encoder: str
 
@@ -32,15 +32,15 @@ class FeatureSpec(BaseModel):
         if isinstance(self, ImportedSpec) != isinstance(wanted, ImportedSpec):
             imported = isinstance(self, ImportedSpec)
             return ["imported, not extracted" if imported else "extracted, not imported"]
-        have, want = (spec.model_dump(mode="json", exclude=self._checked_by_video) for spec in (self, wanted))
+        have, want = (spec.model_dump(mode="json", exclude=self._not_compared) for spec in (self, wanted))
         return differences(have, want)
 
 
 class ExtractedSpec(FeatureSpec):
     """The spec of features that lasvad extracted. docs/recipes.md explains each field."""
 
-    # It changes only folders of 16-bit images, so it must not set all other videos' features apart.
-    _checked_by_video: ClassVar[set[str]] = {"sixteen_bit"}
+    # The first changes only folders of 16-bit images, and the second no feature at all.
+    _not_compared: ClassVar[set[str]] = {"sixteen_bit", "zero_shot"}
 
     encoder: str = "ViT-B-16-quickgelu"
     pretrained: str | None = "openai"
@@ -48,6 +48,8 @@ class ExtractedSpec(FeatureSpec):
     """Unset until the weights have been seen."""
 
     clip_frames: int = Field(default=1, ge=1, le=128)
+    frame_step: int = Field(default=1, ge=1, le=64)
+    """With `stride_frames`, how far apart a clip's frames are."""
     stride_frames: int | None = Field(default=16, ge=1, le=10**9)
     stride_seconds: float | None = Field(default=None, ge=0.001)
     segments: int | None = Field(default=None, ge=1, le=1024)
@@ -72,6 +74,8 @@ class ExtractedSpec(FeatureSpec):
     subtract_mean_clip: bool = False
     pooling: Literal["none", "sultani"] = "none"
     fast: bool = False
+    zero_shot: Literal[1, 2] = 1
+    """Which edition of the scoring by descriptions these features get when there is no model."""
 
 
 class ImportedRows(BaseModel):

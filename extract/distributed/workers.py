@@ -18,8 +18,8 @@ from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.store.store import Store
 from ..devices import make_current, resolve_device, resolve_devices
-from ..encoder import Encoder
 from ..engine.writing import state_of, write_features
+from ..extractor import FeatureExtractor
 from ..recipe import Recipe
 from ..threads import core_count
 from .parts import size_bytes
@@ -65,10 +65,10 @@ def extract_part(work: Work, videos: Part, device: str, cores: int) -> dict[str,
 
 
 @lru_cache(maxsize=1)
-def _encoder(recipe: Recipe, weights: Path, device: str) -> Encoder:
+def _encoder(recipe: Recipe, weights: Path, device: str) -> FeatureExtractor:
     """A machine that lacks the file fetches the published weights, which must have the recipe's hash."""
     make_current(resolve_device(device))
-    encoder = Encoder(recipe, weights if weights.exists() else None, device)
+    encoder = FeatureExtractor(recipe, weights if weights.exists() else None, device)
     if encoder.recipe != recipe:
         raise InputError(f"{weights}: a worker finds another file there; give every machine the same weights")
     return encoder

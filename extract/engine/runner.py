@@ -16,7 +16,7 @@ from torch import Tensor
 from ...data.datasets.video import Video
 from ...data.store.shard import VideoFeatures
 from ..devices import make_current
-from ..encoder import Encoder
+from ..extractor import FeatureExtractor
 from ..threads import Channel, Stages, core_count
 from .assembly import Assembly
 from .decoding import Attempt, Crops, Decoded, DecodeStage, Failure, Request, require_decoder
@@ -39,7 +39,10 @@ class _Encoded:
 
 @contextmanager
 def encode_videos(
-    videos: Sequence[Video], encoder: Encoder, decoder: str = "auto", unfinished: Unfinished | None = None
+    videos: Sequence[Video],
+    encoder: FeatureExtractor,
+    decoder: str = "auto",
+    unfinished: Unfinished | None = None,
 ) -> Iterator[Iterator[VideoFeatures | Failure | Progress]]:
     """Each video's features or failure, in the order they finish, with `Progress` in between.
 
@@ -74,7 +77,7 @@ def encode_videos(
         yield _assemble(results, len(videos), encoder)
 
 
-def _batches(chunks: Iterable[Crops], encoder: Encoder) -> Iterator[list[Crops]]:
+def _batches(chunks: Iterable[Crops], encoder: FeatureExtractor) -> Iterator[list[Crops]]:
     """Full batches, whatever videos their crops come from; only the last may be short."""
     batch, room = [], encoder.batch_size
     for chunk in chunks:
@@ -90,7 +93,7 @@ def _batches(chunks: Iterable[Crops], encoder: Encoder) -> Iterator[list[Crops]]
         yield batch
 
 
-def _encode(batch: list[Crops], encoder: Encoder, stream: torch.cuda.Stream | None) -> _Encoded:
+def _encode(batch: list[Crops], encoder: FeatureExtractor, stream: torch.cuda.Stream | None) -> _Encoded:
     owners = [(piece.attempt, piece.position, len(piece.pixels)) for piece in batch]
     pixels = torch.cat([piece.pixels for piece in batch])
     if stream is None:
@@ -103,7 +106,7 @@ def _encode(batch: list[Crops], encoder: Encoder, stream: torch.cuda.Stream | No
 
 
 def _assemble(
-    results: Channel[_Encoded | Decoded | Failure], video_count: int, encoder: Encoder
+    results: Channel[_Encoded | Decoded | Failure], video_count: int, encoder: FeatureExtractor
 ) -> Iterator[VideoFeatures | Failure | Progress]:
     assemblies: dict[Attempt, Assembly] = {}
 

@@ -9,7 +9,7 @@ import torch
 from ...data.datasets.video import Video
 from ...data.store.shard import DamagedShardError, Entry, VideoFeatures
 from ...data.store.store import Store, StoreWriter
-from ..encoder import Encoder
+from ..extractor import FeatureExtractor
 from .decoding import Failure
 from .runner import Progress, encode_videos
 from .unfinished import Unfinished
@@ -44,7 +44,11 @@ def _has_rate(video: Video, entry: Entry) -> bool:
 
 
 def write_features(
-    store: Store, videos: Sequence[Video], encoder: Encoder, decoder: str, report: Report = lambda *_: None
+    store: Store,
+    videos: Sequence[Video],
+    encoder: FeatureExtractor,
+    decoder: str,
+    report: Report = lambda *_: None,
 ) -> dict[str, str]:
     """Returns why each video that failed did so."""
     failed, left = {}, {video.id: video for video in videos}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..encoder import Encoder
+from ..extractor import FeatureExtractor
 from .spool import Spool
 
 Precision = Literal["auto", "float32", "float16", "bfloat16"]
@@ -20,7 +20,7 @@ _CUDA_CHUNK_CLIPS = 8
 class Backbone:
     def __init__(
         self,
-        encoder: Encoder,
+        encoder: FeatureExtractor,
         blocks: int | None,
         precision: Precision = "auto",
         chunk_size: int | None = None,
@@ -34,7 +34,7 @@ class Backbone:
         self.chunk_size = chunk_size or max(_CHUNK_FRAMES[kind] // encoder.recipe.clip_frames, fewest)
         """How many clips have their activations in memory at once."""
 
-    def encoder(self, tail: nn.Module) -> Encoder:
+    def encoder(self, tail: nn.Module) -> FeatureExtractor:
         """For whole videos, with the present weights of `tail`, a copy of this one's."""
         return self._encoder.running(lambda clips: self._finish(tail, self._begin(clips)))
 

@@ -23,9 +23,10 @@ def sample(recipe: Recipe, edge_seconds: np.ndarray) -> Sample:
     if recipe.stride_frames:
         starts = np.arange(0, frame_count, recipe.stride_frames)
         starts = starts[: _rows_kept(recipe, len(starts), frame_count, recipe.stride_frames)]
-        clips = starts[:, None] + np.arange(recipe.clip_frames)
+        offsets = np.arange(recipe.clip_frames) * recipe.frame_step
+        clips = starts[:, None] + offsets
         if recipe.tail == "loop":
-            clips = starts[:, None] + np.arange(recipe.clip_frames) % (frame_count - starts[:, None])
+            clips = starts[:, None] + offsets % (frame_count - starts[:, None])
         return Sample(np.minimum(clips, frame_count - 1), Timeline.from_starts(starts, edge_seconds))
     if recipe.stride_seconds:
         # Timestamps are rounded, by Matroska to a millisecond; a frame that near a tick is on it.
@@ -50,7 +51,8 @@ def _rows_kept(recipe: Recipe, row_count: int, frame_count: int, stride_frames: 
     if not recipe.tail.startswith("drop"):
         return row_count
     usable = frame_count - (recipe.tail == "drop-unfollowed")  # optical flow needs the frame after a snippet
-    return max((usable - max(stride_frames, recipe.clip_frames)) // stride_frames + 1, 1)
+    span_frames = (recipe.clip_frames - 1) * recipe.frame_step + 1
+    return max((usable - max(stride_frames, span_frames)) // stride_frames + 1, 1)
 
 
 def _spread(ranges: np.ndarray, clip_frames: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import tee
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from ...data.files.atomic import PathLike
 from ...data.store.shard import VideoFeatures
 from ...extract.engine.decoding import Failure
 from ...extract.engine.runner import Progress, encode_videos
+from ...extract.runtime import Runtime
 from ...extract.weights import carried_backbone, chosen_recipe
 from ..features import FeatureSource, open_store
 from ..run.config import TrainConfig
@@ -54,19 +55,20 @@ class Detector:
         threshold: float | None = None,
         weights: PathLike | None = None,
         device: str = "auto",
+        decoder: str = "auto",
+        progress: bool = True,
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"the threshold is {threshold}; use a score from 0 to 1")
+        runtime = Runtime(weights, device, decoder, progress)
         self.record: RunRecord | None = None
         if model is None:
             descriptions = _describe(classes)
             stored = None if store is None else open_store(store)
             if stored is not None and (stored.shards or stored.damaged_shards):
-                self.source = FeatureSource.of_store(stored, weights, device)
+                self.source = FeatureSource.of_store(stored, runtime)
             else:
-                self.source = FeatureSource.of_recipe(
-                    chosen_recipe(None, weights, fast=fast), weights, device
-                )
+                self.source = FeatureSource.of_recipe(chosen_recipe(None, weights, fast=fast), runtime)
             if not self.source.aligned:
                 raise InputError(
                     f"{store or weights}: descriptions can score only CLIP features; pass a trained --model"
@@ -83,8 +85,8 @@ class Detector:
                     f"{model}: training has not finished; run the same `train` command to resume"
                 )
             if weights is None and (record.outcome.backbone == "finetuned" or carried_backbone(Path(model))):
-                weights = model
-            self.source = FeatureSource.of_recorded(record.recipe, weights, device, model)
+                runtime = replace(runtime, weights=model)
+            self.source = FeatureSource.of_recorded(record.recipe, runtime, model)
             descriptions, self.config, own_threshold = record.classes, record.config, record.outcome.threshold
             head = load_head(Path(model), record)
         if fast and not getattr(self.source.spec, "fast", False):
@@ -106,7 +108,7 @@ class Detector:
                 f"{dataset_name(given)}: holds {len(videos)} videos; "
                 "call the detector on each, or use `detect`"
             )
-        with encode_videos(videos, self.source.extractor()) as results:
+        with encode_videos(videos, self.source.extractor(), self.source.runtime.decoder) as results:
             finished = [result for result in results if not isinstance(result, Progress)]
         result = finished[0]
         if isinstance(result, Failure):

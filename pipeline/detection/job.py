@@ -75,7 +75,15 @@ def detect(
     given = [videos] if isinstance(videos, str | os.PathLike | Video) else videos
     listed = read_datasets(given, normal=normal, fps=fps)
     detector = Detector(
-        model, classes=classes, store=store, fast=fast, threshold=threshold, weights=weights, device=device
+        model,
+        classes=classes,
+        store=store,
+        fast=fast,
+        threshold=threshold,
+        weights=weights,
+        device=device,
+        decoder=decoder,
+        progress=progress,
     )
     file_names = [*_TABLES, "captions"]
     if report:
@@ -86,7 +94,7 @@ def detect(
     with locked(folder):
         require_free(folder, "detect", file_names, (video.path for video in listed))
         cache = detector.source.cache_folder(folder, listed)
-        extraction = detector.source.gather(listed, features, cache, decoder, progress)
+        extraction = detector.source.gather(listed, features, cache)
         usable = tracked(readable(listed, extraction), "detect", progress)
         found = list(detector.detect(extraction.store[video.id] for video in usable))
         found.sort(key=lambda video: (-video.score, video.id))

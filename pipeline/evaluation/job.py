@@ -100,10 +100,12 @@ def evaluate(
                 threshold=threshold,
                 weights=weights,
                 device=device,
+                decoder=decoder,
+                progress=progress,
             )
             cache = detector.source.cache_folder(Path(output or "lasvad-evaluation"), videos)
             stored = None if store is None else open_store(store)
-            extraction = detector.source.gather(videos, stored, cache, decoder, progress)
+            extraction = detector.source.gather(videos, stored, cache)
             features = extraction.store
             usable = readable(videos, extraction)
             scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))

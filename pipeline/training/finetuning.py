@@ -15,9 +15,9 @@ from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.store.fingerprint import Fingerprint
 from ...data.store.shard import VideoFeatures
-from ...extract.encoder import Encoder
 from ...extract.engine.decoding import Attempt, Decoded, Failure, Request, Source
 from ...extract.engine.runner import encode_videos
+from ...extract.extractor import FeatureExtractor
 from ...extract.finetuning.backbone import Backbone
 from ...extract.finetuning.loader import Clips, load_clips
 from ...extract.transforms.augmentation import Augmentation
@@ -57,7 +57,7 @@ class FinetuneStage(Stage):
     def __init__(
         self,
         head: Head,
-        encoder: Encoder,
+        encoder: FeatureExtractor,
         videos: Sequence[Video],
         validator: Validator,
         record: RunRecord,

@@ -12,6 +12,7 @@ from ...data.datasets.video import Video
 from ...data.errors import some_of
 from ...data.files.atomic import atomic_path
 from ...data.store.store import Store
+from ...extract.recipe import RANDOM
 from ...extract.weights import FINETUNED_FILE, ORIGINAL_FILE
 from ...models.heads.base import Head
 from ...models.weights.checkpoints import file_sha256
@@ -48,8 +49,9 @@ class Fitting:
     val_videos: Sequence[Video]
     ranks: Ranks
 
-    def fit(self, cache_gb: float | None, decoder: str, own_weights: bool, progress: bool) -> Outcome:
-        """A finetuned run carries the user's `own_weights` if it keeps them, so it never needs them again."""
+    def fit(self, cache_gb: float | None) -> Outcome:
+        """Train the head, then finetune if that is asked for, and write the run."""
+        decoder, progress = self.source.runtime.decoder, self.source.runtime.progress
         run, record, config = self.run, self.record, self.record.config
         if self.ranks.leads and (copies := seen_in_training(record.train, record.val)):
             log.warning(
@@ -63,7 +65,7 @@ class Fitting:
                 head, encoder = cast(Head, frozen.model["head"]), self.source.extractor()
                 stage = FinetuneStage(head, encoder, self.train_videos, validator, record, decoder)
                 tuned = Trainer(stage, config, run, curves).fit(progress)
-        return self.ranks.from_lead(lambda: self._finish(frozen, stage, tuned, own_weights))
+        return self.ranks.from_lead(lambda: self._finish(frozen, stage, tuned))
 
     def _frozen_stage(self, validator: Validator, cache_gb: float | None) -> FrozenStage:
         record, config, device = self.record, self.record.config, self.source.device
@@ -77,9 +79,7 @@ class Fitting:
         self.ranks.from_lead(lambda: record.write(self.run))
         return FrozenStage(head, samples, validator.of_stored, config, self.ranks)
 
-    def _finish(
-        self, frozen: Fit, stage: FinetuneStage | None, tuned: Fit | None, own_weights: bool
-    ) -> Outcome:
+    def _finish(self, frozen: Fit, stage: FinetuneStage | None, tuned: Fit | None) -> Outcome:
         """The record comes last but for the checkpoints, so a run killed before it resumes to this point."""
         run, record = self.run, self.record
         kept, finetuning = frozen, None
@@ -100,7 +100,7 @@ class Fitting:
                 stage.backbone.tail.load_state_dict(tuned.model["backbone"].state_dict())
                 save_tensors(run / FINETUNED_FILE, stage.backbone.checkpoint())
                 record.recipe = record.recipe | {"weights_sha256": file_sha256(run / FINETUNED_FILE)}
-            elif own_weights:
+            elif self.source.runtime.weights not in (None, RANDOM):  # so the run never needs them again
                 with atomic_path(run / ORIGINAL_FILE) as partial:
                     shutil.copyfile(self.source.encoder.weights_file(), partial)
         validation = kept.history[kept.epoch]

@@ -19,7 +19,8 @@ from ...data.store.spec import require_spec
 from ...data.store.store import Store, first_shard_spec
 from ...extract.distributed.parts import balanced_parts
 from ...extract.job import Extraction
-from ...extract.recipe import RANDOM, RecipeLike, weights_errors
+from ...extract.recipe import RecipeLike, weights_errors
+from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
 from ...models.encoders.clip import is_plain_vit
 from ..features import FeatureSource, open_store, readable
@@ -101,10 +102,10 @@ def train(
         log.warning("%s gives only its backbone and recipe; the head starts afresh", weights)
 
     ranks, device = join(device)
-    progress &= ranks.leads
+    runtime = Runtime(weights, device, decoder, progress and ranks.leads)
     with ExitStack() as stack:
         cache = run / FEATURES_FOLDER
-        source = _source(stored, cache, recipe, recipe_options, weights, device)
+        source = _source(stored, cache, recipe, recipe_options, runtime)
         ranks.require_batch("batch_size", settings.batch_size, len(train_videos))
         if settings.finetune:
             ranks.require_batch("backbone.batch_size", settings.backbone.batch_size, len(train_videos))
@@ -118,7 +119,7 @@ def train(
             asked = {"config": resolved, "recipe": source.recipe, "classes": classes, "outcome": None}
             require_same_run(run, earlier, earlier.model_copy(update=asked), {})
         videos = train_videos + val_videos
-        extraction = _gather(source, videos, stored, cache, decoder, progress, earlier is not None, ranks)
+        extraction = _gather(source, videos, stored, cache, earlier is not None, ranks)
         features = extraction.store
         train_videos, val_videos = readable(train_videos, extraction), readable(val_videos, extraction)
         require_both_kinds(train_videos, name, "readable training")
@@ -137,8 +138,7 @@ def train(
             require_same_run(run, earlier, record, extraction.failed)
             log.info("%s: %s", run, "already trained" if earlier.outcome else "resuming")
         fitting = Fitting(run, record, source, features, train_videos, val_videos, ranks)
-        own_weights = weights not in (None, RANDOM)
-        outcome = (earlier and earlier.outcome) or fitting.fit(cache_gb, decoder, own_weights, progress)
+        outcome = (earlier and earlier.outcome) or fitting.fit(cache_gb)
     ranks.finish()
     failed = extraction.failed | (outcome.finetuning.failed if outcome.finetuning else {})
     return Training(run, outcome, len(train_videos), len(val_videos), failed)
@@ -168,17 +168,16 @@ def _source(
     cache: Path,
     recipe: RecipeLike | None,
     options: dict[str, Any],
-    weights: PathLike | None,
-    device: str,
+    runtime: Runtime,
 ) -> FeatureSource:
     """A store that has features decides the recipe, and any that is also asked for must be the same."""
     if store is None or not (store.shards or store.damaged_shards):
-        asked = chosen_recipe(recipe, weights, **options)
-        return FeatureSource.of_recipe(asked.continuing(first_shard_spec(cache)), weights, device)
-    source = FeatureSource.of_store(store, weights, device)
+        asked = chosen_recipe(recipe, runtime.weights, **options)
+        return FeatureSource.of_recipe(asked.continuing(first_shard_spec(cache)), runtime)
+    source = FeatureSource.of_store(store, runtime)
     if recipe is not None or any(value is not None for value in options.values()):
-        asked = chosen_recipe(recipe or source.encoder.recipe, weights, **options)
-        wanted = FeatureSource.of_recipe(asked, weights, device).spec
+        asked = chosen_recipe(recipe or source.encoder.recipe, runtime.weights, **options)
+        wanted = FeatureSource.of_recipe(asked, runtime).spec
         require_spec(source.spec, wanted, store.path, "leave out the recipe's options, or use a new store")
     return source
 
@@ -188,16 +187,14 @@ def _gather(
     videos: Sequence[Video],
     store: Store | None,
     cache: Path,
-    decoder: str,
-    progress: bool,
     resuming: bool,
     ranks: Ranks,
 ) -> Extraction:
     """Each process extracts its share, and then all see all the features."""
     if ranks.count == 1:
-        return source.gather(videos, store, cache, decoder, progress, keep_cache=resuming)
+        return source.gather(videos, store, cache, keep_cache=resuming)
     share = balanced_parts(videos, ranks.count)[ranks.rank]
-    own = source.gather(share, store, cache, decoder, progress, keep_cache=resuming)
+    own = source.gather(share, store, cache, keep_cache=resuming)
     failed = {video_id: reason for part in ranks.gathered(own.failed) for video_id, reason in part.items()}
     displaced = [video_id for part in ranks.gathered(own.displaced) for video_id in part]
     features = Store(cache, missing_ok=True)

@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 
 from lasvad.data import Video
 from lasvad.extract import load_recipe
-from lasvad.extract.encoder import Encoder
 from lasvad.extract.engine.decoding import Decoded, Request
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.finetuning import spool
 from lasvad.extract.finetuning.backbone import Backbone
 from lasvad.extract.finetuning.loader import load_clips
@@ -37,11 +37,11 @@ def test_gradients_in_chunks_equal_the_direct_ones(tiny, tmp_path, monkeypatch, 
 
     monkeypatch.setattr(spool, "_CPU_BYTES", 20_000)  # some of the front's outputs go through the disk
     if name == "clip":
-        encoder = Encoder(load_recipe(tiny["recipe"]), tiny["weights"], "cpu")
+        encoder = FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cpu")
         whole = open_clip.create_model("tiny-clip", str(tiny["weights"])).eval()
         direct, parameters = whole.encode_image, whole.state_dict(keep_vars=True)
     else:
-        encoder = Encoder(load_recipe({"base": name, **SMALL}), "random", "cpu")
+        encoder = FeatureExtractor(load_recipe({"base": name, **SMALL}), "random", "cpu")
         direct = load_video_network(encoder.recipe.encoder, encoder.weights_file())
         parameters = {direct.layout.file_key(key): value for key, value in direct.layers.named_parameters()}
     torch.manual_seed(0)
@@ -73,13 +73,13 @@ def test_gradients_in_chunks_equal_the_direct_ones(tiny, tmp_path, monkeypatch, 
     # The checkpoint holds the changed weights, and loads like any other.
     torch.optim.SGD(backbone.tail.parameters(), 0.01 / float(expected.abs().max())).step()
     save_file(dict(backbone.checkpoint()), tmp_path / "tuned")
-    tuned = Encoder(encoder.recipe, tmp_path / "tuned", "cpu").encode(clips)
+    tuned = FeatureExtractor(encoder.recipe, tmp_path / "tuned", "cpu").encode(clips)
     torch.testing.assert_close(backbone.encoder(backbone.tail).encode(clips), tuned, atol=1e-4, rtol=1e-3)
     assert not torch.allclose(tuned, features, atol=1e-4, rtol=1e-3)
 
 
 def test_activations_are_held_for_one_chunk_however_many_clips_there_are(tiny):
-    backbone = Backbone(Encoder(load_recipe(tiny["recipe"]), tiny["weights"], "cpu"), None)
+    backbone = Backbone(FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cpu"), None)
 
     def peak_bytes(count):
         held = [0]

@@ -19,7 +19,7 @@ from helpers.videos import PixelEncoder, pixels_of, plain_decode, write_video
 from lasvad.data import InputError, Store, Video, read_dataset
 from lasvad.data.store import store as store_module
 from lasvad.extract import load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.job import update_store
 from lasvad.extract.transforms.preprocess import preprocess
 
@@ -160,7 +160,7 @@ def test_running_out_of_memory_while_preprocessing_halves_the_batches(
         return preprocess(*arguments)
 
     monkeypatch.setattr("lasvad.extract.engine.decoding.preprocess", short_of_memory)
-    encoder = Encoder(load_recipe(tiny["recipe"]), tiny["weights"], "cpu")
+    encoder = FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cpu")
     encoder.batch_size, store = 16, Store(tmp_path, missing_ok=True)
     with pytest.raises(InputError, match="out of memory") if failures > 4 else contextlib.nullcontext():
         update_store(store, read_dataset(undisturbed[0]), encoder)

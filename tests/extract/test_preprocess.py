@@ -12,7 +12,7 @@ from torchvision.transforms import functional as vision
 
 from lasvad.data import read_dataset
 from lasvad.extract import Recipe, extract, load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.transforms.preprocess import assemble_clips, crop, preprocess
 from lasvad.extract.transforms.resize import pillow, pillow_in_floats
 from lasvad.extract.video.colour.nv12 import nv12_to_rgb
@@ -107,7 +107,7 @@ def test_real_clip_matches_pyav_pillow_and_open_clip(shared, tmp_path):
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", pretrained="openai")
     videos = [v for v in read_dataset(shared / "data/cctv/manifest.csv") if v.frame_count < 400]
     store = extract(videos, tmp_path, device="cpu", progress=False).store
-    encoder = Encoder(load_recipe("clip"), device="cpu")
+    encoder = FeatureExtractor(load_recipe("clip"), device="cpu")
     assert len(videos) == 2
     for video in videos:
         with av.open(video.path) as container:

@@ -14,7 +14,7 @@ from torchvision import transforms
 
 from lasvad.data import InputError, Timeline
 from lasvad.extract import extract, load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.transforms.preprocess import preprocess
 from lasvad.extract.transforms.sampling import BLACK, pool, sample
 from lasvad.extract.video.frame_batch import Geometry
@@ -180,7 +180,7 @@ def test_one_contract_for_every_encoder(tmp_path, tiny, name):
     if recipe.subtract_mean_clip:
         clips -= clips.mean(dim=0)
     if name == "clip":
-        expected = Encoder(recipe, weights, "cpu").encode(clips)
+        expected = FeatureExtractor(recipe, weights, "cpu").encode(clips)
     else:
         mean, std = torch.tensor([recipe.mean, recipe.std])[..., None, None]
         with torch.no_grad():

@@ -13,7 +13,7 @@ from lasvad.data.store.fingerprint import Fingerprint
 from lasvad.data.store.shard import VideoFeatures
 from lasvad.data.store.store import StoreWriter
 from lasvad.extract import load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 
 
 def video_features(video_id, features):
@@ -51,7 +51,7 @@ def labelled_store(path, tiny, count=48, snippets=(8, 30), crops=1):
         name = f"v{number:02d}.mp4"
         videos.append(Video(name, path / name, labels, split, events, group=str(number // 4)))
         stored.append(video_features(name, features))
-    recipe = Encoder(load_recipe(tiny["recipe"], crops=crops), tiny["weights"], "cpu").recipe
+    recipe = FeatureExtractor(load_recipe(tiny["recipe"], crops=crops), tiny["weights"], "cpu").recipe
     return videos, write_store(path, stored, recipe.to_json())
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from lasvad.data import InputError
 from lasvad.extract import extract, load_recipe
-from lasvad.extract.encoder import Encoder
+from lasvad.extract.extractor import FeatureExtractor
 from lasvad.models.accel.int8 import Int8Linear
 from lasvad.models.accel.onednn import OneDnnInt8Product, fast_obstacle
 
@@ -21,7 +21,7 @@ CROPS = torch.from_numpy(np.stack([numbered_frame(37 * n, 32, 32) for n in range
 
 
 def encoder(tiny, fast, **options):
-    return Encoder(load_recipe(tiny["recipe"], fast=fast, **options), tiny["weights"], "cpu")
+    return FeatureExtractor(load_recipe(tiny["recipe"], fast=fast, **options), tiny["weights"], "cpu")
 
 
 def error(found, expected):
@@ -48,7 +48,7 @@ def test_fast_is_part_of_the_recipe(tiny, tmp_path):
 @pytest.mark.parametrize("name", ["c3d", "i3d", "RN50-quickgelu/openai", "ViT-B-16-SigLIP/webli"])
 def test_other_networks_are_refused_before_their_weights_are_read(name, tmp_path):
     with pytest.raises(InputError, match="has no fast form; leave out --fast"):
-        Encoder(load_recipe(name, fast=True), tmp_path / "absent.pt", "cpu")
+        FeatureExtractor(load_recipe(name, fast=True), tmp_path / "absent.pt", "cpu")
 
 
 @pytest.mark.parametrize(
@@ -133,5 +133,7 @@ def test_real_weights_stay_near_exact():
         [numbered_frame(1234, 224, 224), *(np.full((224, 224, 3), v, np.uint8) for v in (0, 255))]
     )
     crops = torch.from_numpy(frames).movedim(3, 1)[:, None]
-    found, expected = (Encoder(load_recipe(fast=f), device="cpu").encode(crops) for f in (True, False))
+    found, expected = (
+        FeatureExtractor(load_recipe(fast=f), device="cpu").encode(crops) for f in (True, False)
+    )
     assert 0.995 < torch.cosine_similarity(found, expected).min() < 0.99999

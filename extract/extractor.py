@@ -32,7 +32,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
-class Encoder:
+class FeatureExtractor:
     """One contract for every network: `encode` maps clips, of one frame for CLIP, to features."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Encoder:
     def _clip(self) -> Clip:
         with weights_errors():
             if not self.has_text:
-                return Encoder(load_recipe("clip"), device="cpu")._clip
+                return FeatureExtractor(load_recipe("clip"), device="cpu")._clip
             return Clip(self.recipe.encoder, self.weights_file())
 
     @cached_property
