@@ -2,10 +2,20 @@
 
 import difflib
 from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
 
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the file, the value and the remedy."""
+
+
+def require_dataset(path: str | PathLike[str]) -> None:
+    """Refuse a dataset that does not exist. It is here so that the command line can ask at once."""
+    if not Path(path).exists():
+        raise InputError(
+            f"{path}: no such file or folder; give a video, a folder of videos or a CSV manifest"
+        )
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

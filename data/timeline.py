@@ -66,6 +66,11 @@ class Timeline:
         return start_frame, max(end_frame, start_frame + 1)
 
 
+def folder_edge_seconds(frame_count: int, fps: float | None) -> np.ndarray:
+    """(frames + 1,): when each of a folder's frames appears, then when the last one ends."""
+    return np.arange(frame_count + 1) / (fps or DEFAULT_FPS)
+
+
 def segment_starts(frame_count: int, segments: int) -> np.ndarray:
     """Frame f is in segment `f * segments // frame_count`. With too few frames, some segments are empty."""
     return -(-np.arange(segments) * frame_count // segments)

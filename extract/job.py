@@ -58,6 +58,7 @@ def extract(
     dataset: DatasetLike,
     output: PathLike,
     *,
+    normal: str | Sequence[str] = (),
     fps: float | None = None,
     recipe: RecipeLike | None = None,
     crops: int | None = None,
@@ -76,7 +77,7 @@ def extract(
     `part`, written `I/N`, takes one of N shares of the dataset. `ray` is the address of a cluster to work on.
     A video that cannot be read is listed in the result's `failed` and does not stop the others.
     """
-    videos = read_dataset(dataset, fps=fps)
+    videos = read_dataset(dataset, normal=normal, fps=fps)
     if part is not None:
         videos = part_of(videos, part)
     chosen = chosen_recipe(recipe, weights, crops=crops, stride_seconds=stride_seconds, fast=fast)

@@ -1,4 +1,4 @@
-"""A folder of numbered images as a video: which of its images are the frames, and when each appears."""
+"""A folder of numbered images as a video: which of its images are the frames."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,11 +6,8 @@ from collections.abc import Callable, Hashable
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
-
 from ..errors import InputError, some_of
 from ..files.atomic import visible_entries
-from ..timeline import DEFAULT_FPS
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 
@@ -73,11 +70,6 @@ def frame_images(folder: Path) -> list[Path]:
             "give each series a folder of its own"
         )
     return images
-
-
-def folder_edge_seconds(frame_count: int, fps: float | None) -> np.ndarray:
-    """(frames + 1,): when each of a folder's frames appears, then when the last one ends."""
-    return np.arange(frame_count + 1) / (fps or DEFAULT_FPS)
 
 
 def _numbers(text: str) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path, PurePath
 
-from ..errors import InputError, closest, some_of
+from ..errors import InputError, closest, require_dataset, some_of
 from ..files.atomic import PathLike
 from ..files.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
 from .folders import VIDEO_SUFFIXES as VIDEO_SUFFIXES
@@ -55,13 +55,6 @@ def read_datasets(
 def dataset_name(dataset: DatasetLike) -> str:
     """What messages call a dataset."""
     return str(dataset) if isinstance(dataset, str | os.PathLike) else "the dataset"
-
-
-def require_dataset(path: PathLike) -> None:
-    if not Path(path).exists():
-        raise InputError(
-            f"{path}: no such file or folder; give a video, a folder of videos or a CSV manifest"
-        )
 
 
 def _items(dataset: object) -> list[Path | Video]:

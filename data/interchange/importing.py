@@ -94,6 +94,7 @@ def import_features(
     output: PathLike,
     *,
     features: PathLike,
+    normal: str | Sequence[str] = (),
     layout: str | None = None,
     stream: str | None = None,
     encoder: str | None = None,
@@ -116,7 +117,7 @@ def import_features(
     _check_options(encoder, only_crops, segments, stride_frames, fps)
     if stream and layout not in (None, VIDEO_FEATURES):
         raise InputError(f"the {layout} layout has no streams; leave out --stream or --layout")
-    videos = [replace(video, fps=video.fps or fps) for video in read_dataset(dataset)]
+    videos = [replace(video, fps=video.fps or fps) for video in read_dataset(dataset, normal=normal)]
     folder, store = Path(features), Store(output, missing_ok=True)
     if store.recipe is not None and "imported" not in store.recipe:
         raise InputError(

@@ -1,8 +1,10 @@
 """`prune`: removing the features that a store no longer needs."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..datasets.reading import DatasetLike, dataset_name, read_dataset
@@ -33,14 +35,19 @@ class Pruning:
 
 
 def prune(
-    store: PathLike, *, dataset: DatasetLike | None = None, dry_run: bool = False, progress: bool = True
+    store: PathLike,
+    *,
+    dataset: DatasetLike | None = None,
+    normal: str | Sequence[str] = (),
+    dry_run: bool = False,
+    progress: bool = True,
 ) -> Pruning:
     """Remove superseded features from a store, and with a `dataset`, the videos that it does not list.
 
     An interruption loses nothing, and other jobs may read and write the store meanwhile.
     """
     source = Store(store)
-    wanted = set(source) if dataset is None else _listed_ids(dataset, source)
+    wanted = set(source) if dataset is None else _listed_ids(dataset, normal, source)
     result = Pruning(source, dry_run)
     # Oldest first: if the newest version of a departed video went first, an older one would come back.
     for shard in tracked(source.shards, "prune", progress):
@@ -62,14 +69,25 @@ def prune(
     return result
 
 
-def _listed_ids(dataset: DatasetLike, store: Store) -> set[str]:
-    ids = [video.id for video in read_dataset(dataset)]
+def _listed_ids(dataset: DatasetLike, normal: str | Sequence[str], store: Store) -> set[str]:
+    ids = [video.id for video in read_dataset(dataset, normal=normal)]
     if store.keys().isdisjoint(ids):
         raise InputError(
             f"{dataset_name(dataset)}: none of its videos ({some_of(ids)}) is in {store.path} "
             f"({some_of(store)}), so nothing would be left; give the dataset as `extract` was given it"
         )
+    if isinstance(dataset, str | os.PathLike) and Path(dataset).is_dir():
+        # A subfolder that cannot be read just now is not listed, but its videos have not left.
+        ids += [video_id for video_id in store.keys() - ids if not _is_absent(Path(dataset, video_id))]
     return set(ids)
+
+
+def _is_absent(path: Path) -> bool:
+    try:
+        path.lstat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
 
 
 def _replace(shard: Shard, kept: Sequence[Entry]) -> None:

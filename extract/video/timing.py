@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.datasets.frame_folders import folder_edge_seconds, frame_images
+from ...data.datasets.frame_folders import frame_images
 from ...data.errors import InputError
+from ...data.timeline import folder_edge_seconds
 from .frame_batch import DecodeSummary
 from .isolation.pool import with_decoders
 from .isolation.process import DecoderProcess

@@ -69,6 +69,7 @@ def demo_command(as_json: bool, **options: Any) -> None:
 @lasvad.command("extract")
 @shared.dataset
 @shared.output("STORE", "The feature store to create or update.")
+@shared.normal
 @shared.fps
 @shared.recipe
 @shared.hardware
@@ -181,6 +182,7 @@ def manifest_command(as_json: bool, **options: Any) -> None:
     "--features", required=True, type=shared.FOLDER, metavar="DIR", help="The folder of feature files."
 )
 @shared.choice("--layout", f"{shared.LAYOUTS} video-features", "By default, the files decide.")
+@shared.normal
 @click.option("--stream", metavar="NAME", help="Which of video_features' streams, such as rgb or flow.")
 @click.option("--encoder", metavar="NAME", help="clip if they are OpenAI ViT-B/16 embeddings, else unknown.")
 @click.option("--only-crops", type=_numbers, metavar="K,...", help="Take only these crops, counted from 0.")
@@ -228,6 +230,7 @@ def export_command(as_json: bool, **options: Any) -> None:
 @click.option(
     "--dataset", type=shared.DATASET, metavar="DATASET", help="Also remove the videos that it does not list."
 )
+@shared.normal
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 @shared.reporting
 def prune_command(as_json: bool, **options: Any) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from ...data.datasets.reading import require_dataset
-from ...data.errors import InputError, closest
+from ...data.errors import InputError, closest, require_dataset
 from ...extract.devices import device_names
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -180,6 +180,21 @@ def test_pruning_keeps_exactly_the_latest_features_of_the_listed_videos(shards, 
         assert {name: reader[name].features.tobytes() for name in expected} == expected
 
 
+def test_pruning_keeps_the_videos_of_a_folder_that_cannot_be_listed(tmp_path, monkeypatch):
+    store = write_store(tmp_path / "store", map(made_up, ["fire/a.mp4", "normal/b.mp4", "normal/gone.mp4"]))
+    for name in ("fire/a.mp4", "normal/b.mp4"):
+        write_video(tmp_path / "videos" / name, 2)
+    scandir = os.scandir
+
+    def refusing(folder):
+        if Path(folder).name == "fire":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert prune(store, dataset=tmp_path / "videos", progress=False).departed == ["normal/gone.mp4"]
+
+
 def test_pruning_to_an_unrelated_dataset_is_refused(tmp_path):
     write_store(tmp_path, [made_up("fire/a.mp4")])
     with pytest.raises(InputError, match="nothing would be left"):

@@ -9,17 +9,10 @@ from ...errors import InputError, some_of
 from ...files.atomic import read_text
 from ...files.foreign import files_below, map_array
 from ...timeline import runs
+from ..labels import XD_CLASSES
 from ..matching import stem
 from ..video import NORMAL, Interval, Split, Video
 
-XD_CLASSES = {
-    "B1": "Fighting",
-    "B2": "Shooting",
-    "B4": "Riot",
-    "B5": "Abuse",
-    "B6": "CarAccident",
-    "G": "Explosion",
-}
 SHANGHAITECH_CLASS = "CampusAnomaly"
 _SPLITS: tuple[Split, Split] = ("train", "test")
 

@@ -12,8 +12,9 @@ import numpy as np
 from PIL import Image, ImageOps
 from PIL.TiffImagePlugin import STRIPBYTECOUNTS, STRIPOFFSETS, TILEBYTECOUNTS, TILEOFFSETS
 
-from ....data.datasets.frame_folders import folder_edge_seconds, frame_images
+from ....data.datasets.frame_folders import frame_images
 from ....data.errors import InputError, some_of
+from ....data.timeline import folder_edge_seconds
 from ..colour.stretch import LevelMeter, Stretch
 from ..container import require_supported_size
 from ..frame_batch import DecodeSummary, FrameBatch, Geometry
