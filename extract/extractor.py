@@ -63,6 +63,28 @@ class FeatureExtractor:
         vars(other).update(vars(self))
         return other
 
+    @property
+    def has_text_tower(self) -> bool:
+        """Whether `embed_texts` gives vectors in the space of the features."""
+        return self.has_text
+
+    @property
+    def text_temperature(self) -> float:
+        """What cosines between features and `embed_texts` are divided by."""
+        return 0.01 if self.recipe.zero_shot == 1 else self._clip.text_temperature
+
+    @property
+    def finetune_learning_rate(self) -> float:
+        """The rate at which the encoder is finetuned, unless the config gives one."""
+        return 1e-5 if self.has_text else 1e-6
+
+    def require_finetunable(self, blocks: int | str | None) -> None:
+        """Refuse to finetune the last `blocks` (`all` or None: everything) if that would fail later."""
+        with weights_errors():
+            if isinstance(blocks, int) and self.has_text and not is_plain_vit(self.recipe.encoder):
+                raise InputError(f"{self.recipe.encoder} has no plain ViT blocks to count; use --blocks all")
+            self.weights_file()
+
     def weights_file(self) -> Path:
         if self._weights is None:
             path = fetch(self.recipe)

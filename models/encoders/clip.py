@@ -211,6 +211,10 @@ class Clip:
         front = InferenceViT(visual, device, dtype, len(visual.transformer.resblocks) - blocks)
         return SplitNetwork(front.tokens, trainable(ViTTail(visual, blocks), device), checkpoint)
 
+    @property
+    def text_temperature(self) -> float:
+        return float(self._model.logit_scale.neg().exp())
+
     @cached_property
     def _tokenizer(self) -> Any:
         """Made on first use, since some need a download that extracting features does not."""
