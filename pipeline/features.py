@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from ..data.datasets.classes import Descriptions, name_prompts
+from ..data.datasets.classes import name_prompts
+from ..data.datasets.description_files import Descriptions
 from ..data.datasets.video import Video
 from ..data.errors import InputError, some_of
 from ..data.files.atomic import PathLike, visible_entries

@@ -14,7 +14,7 @@ import yaml
 from helpers.videos import write_video
 
 from lasvad.data import Store
-from lasvad.data.datasets.classes import read_descriptions
+from lasvad.data.datasets.description_files import read_descriptions
 from lasvad.extract import extract, load_recipe, recipe
 from lasvad.pipeline import TrainConfig, manifest
 from lasvad.pipeline.cli import commands as cli

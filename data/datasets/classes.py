@@ -6,9 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from ..files.settings import read_mapping
-from .description_files import Descriptions as Descriptions
-from .description_files import read_descriptions as read_descriptions
-from .video import NORMAL, class_key
+from .description_files import Descriptions
+from .labels import NORMAL, class_key
 
 _NAME_TEMPLATES = ("a photo of {}.", "a video still of {}.", "surveillance camera footage of {}.")
 

@@ -3,7 +3,8 @@
 import re
 
 from ..errors import InputError
-from .video import Interval, class_key
+from .labels import class_key
+from .video import Interval
 
 _TO = r"\s*(?:-{1,2}>|--|[-~\u2010-\u2015\u2192\u2212]|to)\s*"
 _SECONDS = r"\s*s(?:ec(?:ond)?s?)?"

@@ -9,7 +9,6 @@ from pathlib import Path, PurePath
 from ..errors import InputError, closest, require_dataset, some_of
 from ..files.atomic import PathLike
 from ..files.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
-from .folders import VIDEO_SUFFIXES as VIDEO_SUFFIXES
 from .folders import read_folder
 from .labels import class_key, is_normal, names_in
 from .manifest import read_manifest

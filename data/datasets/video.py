@@ -8,10 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from ..errors import InputError
-from .labels import NORMAL as NORMAL
-from .labels import Split as Split
-from .labels import anomaly_classes, parse_labels, parse_split
-from .labels import class_key as class_key
+from .labels import Split, anomaly_classes, class_key, parse_labels, parse_split
 
 
 @dataclass(frozen=True)

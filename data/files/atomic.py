@@ -3,10 +3,9 @@
 import io
 import math
 import os
-import re
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -74,14 +73,3 @@ def visible_entries(folder: Path) -> list[Path]:
     if not folder.exists():
         return []
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-
-
-def output_paths(folder: Path, video_ids: Iterable[str], suffix: str) -> dict[str, Path]:
-    """`folder/<id><suffix>` for each id. Absolute ids and ids with `..` stay inside `folder`."""
-    owners: dict[Path, str] = {}
-    for video_id in video_ids:
-        parts = re.split(r"[/\\]", re.sub(r"^([A-Za-z]):(?=/)", r"\1", video_id) + suffix)
-        path = folder.joinpath(*("__" if part == ".." else part for part in parts))
-        if owners.setdefault(path, video_id) != video_id:
-            raise InputError(f"{path}: both {owners[path]} and {video_id} would be written here; rename one")
-    return {video_id: path for path, video_id in owners.items()}

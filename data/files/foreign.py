@@ -1,4 +1,4 @@
-"""Files that belong to the user or to another program: finding them, reading them, and sparing them."""
+"""Files that belong to the user or to another program: reading their arrays, and not writing over them."""
 
 import tokenize
 from pathlib import Path
@@ -7,14 +7,6 @@ import numpy as np
 
 from ..errors import InputError
 from .atomic import write_bytes
-from .walking import walk
-
-
-def files_below(folder: Path) -> list[Path]:
-    """The visible files at any depth, links followed, in name order."""
-    if not folder.exists():
-        raise InputError(f"{folder}: no such folder; check the path")
-    return sorted(folder.joinpath(*parts, name) for parts, names in walk(folder) for name in names)
 
 
 def map_array(path: Path) -> np.ndarray:

@@ -51,6 +51,13 @@ def walk(root: Path, *, skip_results: bool = False) -> Iterator[tuple[Parts, lis
         )
 
 
+def files_below(folder: Path) -> list[Path]:
+    """List the visible files at any depth, links followed, in name order."""
+    if not folder.exists():
+        raise InputError(f"{folder}: no such folder; check the path")
+    return sorted(folder.joinpath(*parts, name) for parts, names in walk(folder) for name in names)
+
+
 def _list_folder(folder: Path, skip_results: bool) -> tuple[list[str], list[str]]:
     """The names of the subfolders to enter, and of the visible files."""
     with os.scandir(folder) as listing:

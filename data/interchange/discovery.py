@@ -9,7 +9,7 @@ from statistics import mode
 
 from ..datasets.matching import match_names
 from ..errors import InputError, some_of
-from ..files.foreign import files_below
+from ..files.walking import files_below
 from .formats import LAYOUTS, STREAMS, STRIDE_FRAMES, Layout, stream_layout
 from .sampling import Sampling, mostly_fits
 

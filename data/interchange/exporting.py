@@ -13,8 +13,8 @@ import numpy as np
 from ..datasets.reading import DatasetLike, dataset_name, read_dataset
 from ..datasets.video import Video
 from ..errors import InputError, some_of
-from ..files.atomic import PathLike, output_paths
-from ..files.paths import relative_path
+from ..files.atomic import PathLike
+from ..files.paths import output_paths, relative_path
 from ..progress import tracked
 from ..store.shard import Entry, VideoFeatures
 from ..store.store import Store

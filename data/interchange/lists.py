@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..datasets.benchmarks.official import XD_CLASSES
-from ..datasets.video import Video, class_key
+from ..datasets.labels import XD_CLASSES, class_key
+from ..datasets.video import Video
 from ..errors import some_of
 from ..timeline import Timeline
 from .formats import STRIDE_FRAMES, Layout, array_content, is_xd_violence

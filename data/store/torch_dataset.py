@@ -7,9 +7,10 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset, default_collate
 
+from ..datasets.labels import NORMAL
 from ..datasets.reading import DatasetLike, dataset_name, read_dataset
 from ..datasets.splits import require_labels, rows_of_split
-from ..datasets.video import NORMAL, class_names, label_vector
+from ..datasets.video import class_names, label_vector
 from ..errors import InputError, some_of
 from ..files.atomic import PathLike
 from .store import Store

@@ -8,7 +8,7 @@ from random import Random
 import av
 from PIL import Image, ImageDraw, ImageFilter
 
-from ...data.datasets.video import NORMAL
+from ...data.datasets.labels import NORMAL
 from ...data.files.atomic import atomic_path
 from ..reports.outputs import write_csv
 

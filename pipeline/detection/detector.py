@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import tee
 from pathlib import Path
 
-from ...data.datasets.classes import describe, read_descriptions, shipped_classes
+from ...data.datasets.classes import describe, shipped_classes
+from ...data.datasets.description_files import read_descriptions
 from ...data.datasets.reading import dataset_name, read_dataset
 from ...data.datasets.video import Video
 from ...data.errors import InputError

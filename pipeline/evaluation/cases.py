@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ...data.datasets.video import Video, class_key
+from ...data.datasets.labels import class_key
+from ...data.datasets.video import Video
 from ..annotated_frames import frame_ranges
 from ..detection.events import top_mean
 from ..video_scores import VideoScores

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ...data.datasets.video import NORMAL, class_key
+from ...data.datasets.labels import NORMAL, class_key
 from ...data.timeline import runs
 from ..detection.events import (
     EventConfig,

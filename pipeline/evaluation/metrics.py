@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...data.datasets.video import class_key
+from ...data.datasets.labels import class_key
 from ..detection.events import EventConfig
 from ..detection.thresholds import hours
 from . import event_ap

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ...data.datasets.labels import NORMAL, class_key
 from ...data.datasets.matching import match_names
-from ...data.datasets.video import NORMAL, Video, class_key
+from ...data.datasets.video import Video
 from ...data.errors import InputError, some_of
 from ...data.timeline import DEFAULT_FPS, Timeline
 from ...extract.video.timing import frame_times

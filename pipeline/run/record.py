@@ -10,7 +10,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from ...data.datasets.classes import Descriptions
+from ...data.datasets.description_files import Descriptions
 from ...data.errors import InputError
 from ...data.files.atomic import write_bytes
 from ...data.files.settings import validated

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ...data.datasets.classes import Descriptions, describe, read_descriptions
+from ...data.datasets.classes import describe
+from ...data.datasets.description_files import Descriptions, read_descriptions
+from ...data.datasets.labels import NORMAL, class_key
 from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
 from ...data.datasets.splits import require_both_kinds, training_split
-from ...data.datasets.video import NORMAL, Video, class_key, class_names
+from ...data.datasets.video import Video, class_names
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
 from ...data.store.spec import require_spec

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from lasvad.data import InputError, read_dataset
 from lasvad.data.datasets.benchmarks.assembly import write_benchmark
-from lasvad.data.datasets.benchmarks.official import SHANGHAITECH_CLASS, XD_CLASSES
+from lasvad.data.datasets.benchmarks.official import SHANGHAITECH_CLASS
 from lasvad.data.datasets.classes import describe, name_prompts
+from lasvad.data.datasets.labels import XD_CLASSES
 from lasvad.data.datasets.matching import stem
 from lasvad.pipeline import manifest
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lasvad.data import InputError, Video, read_dataset
-from lasvad.data.datasets.classes import describe, read_descriptions
+from lasvad.data.datasets.classes import describe
+from lasvad.data.datasets.description_files import read_descriptions
 from lasvad.data.datasets.matching import match_names
 from lasvad.data.datasets.reading import read_datasets
 from lasvad.data.datasets.splits import evaluation_split, training_split

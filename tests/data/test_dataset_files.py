@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lasvad.data import InputError, read_dataset
-from lasvad.data.datasets.classes import read_descriptions
+from lasvad.data.datasets.description_files import read_descriptions
 from lasvad.data.datasets.video import Interval
 from lasvad.data.files.atomic import read_text
 from lasvad.data.files.settings import read_mapping

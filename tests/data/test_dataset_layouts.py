@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lasvad.data import InputError, Store, StoreDataset, Video, read_dataset
 from lasvad.data.datasets.reading import ids_below_common_folder, read_datasets
 from lasvad.data.datasets.splits import evaluation_split, training_split
-from lasvad.data.files.foreign import files_below
+from lasvad.data.files.walking import files_below
 
 FIRE = ("fire",)
 

@@ -11,10 +11,11 @@ from ...errors import InputError, some_of
 from ...files.foreign import write_new
 from ...files.paths import relative_path
 from ...timeline import FrameTimes
+from ..labels import NORMAL
 from ..manifest import read_manifest
 from ..matching import MISSING, match_names, stem
 from ..reading import read_dataset
-from ..video import NORMAL, Interval, Video
+from ..video import Interval, Video
 from .official import READERS
 
 

@@ -7,11 +7,12 @@ from pathlib import Path, PurePosixPath
 
 from ...errors import InputError, some_of
 from ...files.atomic import read_text
-from ...files.foreign import files_below, map_array
+from ...files.foreign import map_array
+from ...files.walking import files_below
 from ...timeline import runs
-from ..labels import XD_CLASSES
+from ..labels import NORMAL, XD_CLASSES, Split
 from ..matching import stem
-from ..video import NORMAL, Interval, Split, Video
+from ..video import Interval, Video
 
 SHANGHAITECH_CLASS = "CampusAnomaly"
 _SPLITS: tuple[Split, Split] = ("train", "test")
