@@ -24,7 +24,7 @@ from ..transforms.preprocess import assemble_clips, preprocess, without_mean_cli
 from ..transforms.sampling import Sample, sample
 from ..video.backends.nvdec import read_on_nvdec
 from ..video.backends.pyav import PlanMismatchError
-from ..video.frame_batch import DeclinedError, DecodeSummary, FrameBatch
+from ..video.frame_batch import DeclinedError, DecodedFrames, DecodeSummary
 from ..video.indexing.index import NO_SUCH_FILE, FrameIndex
 from ..video.isolation.process import DecoderProcess
 from ..video.isolation.watchdog import Watchdog
@@ -248,7 +248,9 @@ class DecodeStage:
         for task in self._tasks.take(lambda task: task.on_nvdec):
             self._decode(task, "nvdec", self._watchdog.watch(partial(read_on_nvdec, task.span, self._device)))
 
-    def _decode(self, task: _Task, decoder: str, items: Iterator[FrameBatch[Tensor] | DecodeSummary]) -> None:
+    def _decode(
+        self, task: _Task, decoder: str, items: Iterator[DecodedFrames[Tensor] | DecodeSummary]
+    ) -> None:
         attempt, index = task.attempt, task.attempt.source.index
         if attempt.dropped:
             return
@@ -277,7 +279,7 @@ class DecodeStage:
         else:  # the packets forecast other frames than a full decode found
             self._drop(attempt, replace(index, edge_seconds=summary.edge_seconds))
 
-    def _hand_on(self, task: _Task, items: Iterator[FrameBatch[Tensor] | DecodeSummary]) -> DecodeSummary:
+    def _hand_on(self, task: _Task, items: Iterator[DecodedFrames[Tensor] | DecodeSummary]) -> DecodeSummary:
         summary = DecodeSummary(task.attempt.source.index.edge_seconds)
         augmentation = task.attempt.request.augmentation
         prepare = augmentation.preprocess if augmentation else preprocess

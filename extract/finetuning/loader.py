@@ -10,6 +10,7 @@ from torch import Tensor
 from ..engine.decoding import Attempt, Crops, Decoded, DecodeStage, Failure, Request
 from ..recipe import Recipe
 from ..threads import Channel, Stages
+from ..transforms.preprocess import rebatched
 from .spool import Spool
 
 _STEPS_HELD = 2
@@ -31,16 +32,8 @@ class Clips:
 
     def chunks(self, attempts: Sequence[Attempt], size: int) -> Iterator[Tensor]:
         """Their clips in order, as (size, clip_frames, 3, S, S), however decoders happened to cut them."""
-        held: list[Tensor] = []
-        for attempt in attempts:
-            for _, piece in sorted(self._pieces[attempt].items()):
-                held.append(piece())
-                if sum(map(len, held)) >= size:
-                    *whole, rest = torch.cat(held).split(size)
-                    yield from whole
-                    held = [rest]
-        if held:
-            yield held[0] if len(held) == 1 else torch.cat(held)
+        pieces = (piece() for attempt in attempts for _, piece in sorted(self._pieces[attempt].items()))
+        return rebatched(pieces, size)
 
     def close(self) -> None:
         self._pieces.clear()

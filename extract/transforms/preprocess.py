@@ -109,3 +109,16 @@ def without_mean_clip(runs: Iterable[Tensor]) -> Iterator[Tensor]:
     if waiting := list(runs):
         clips = torch.cat(waiting).float()
         yield clips.sub_(clips.mean(dim=0))
+
+
+def rebatched(tensors: Iterable[Tensor], size: int) -> Iterator[Tensor]:
+    """Join and cut tensors along their first axis into batches of `size`. Only the last may be short."""
+    held: list[Tensor] = []
+    for tensor in tensors:
+        held.append(tensor)
+        if sum(map(len, held)) >= size:
+            *whole, rest = torch.cat(held).split(size)
+            yield from whole
+            held = [rest]
+    if held:
+        yield held[0] if len(held) == 1 else torch.cat(held)

@@ -94,8 +94,13 @@ def frame_edge_seconds(container: InputContainer, stream: VideoStream, pts: np.n
     # AVI and raw streams have no start time; their first timestamp is the decoder's delay.
     if container.format.name == "avi" or container.start_time is None:
         start = 0
-    last_step = np.median(steps[-_MAX_REORDER_FRAMES:]) if len(steps) else nominal_step
+    last_step = last_frame_seconds(steps, nominal_step)
     return np.cumsum(np.concatenate([[start], steps, [last_step]])).round(6)
+
+
+def last_frame_seconds(step_seconds: np.ndarray, default_seconds: float) -> float:
+    """Return how long the last frame lasts: as long as those just before it usually do."""
+    return float(np.median(step_seconds[-_MAX_REORDER_FRAMES:])) if len(step_seconds) else default_seconds
 
 
 def ends_early(container: InputContainer, stream: VideoStream, packet_count: int, end_seconds: float) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..transforms import resize
 from .backends.pyav import PlanMismatchError
-from .frame_batch import FrameBatch, Geometry
+from .frame_batch import DecodedFrames, Geometry
 from .indexing.index import FrameIndex
 from .isolation.process import DecoderProcess
 from .spans import plan_spans
@@ -55,7 +55,7 @@ def _decoded(
             # A chunk that is not full would be held back until the end of the file.
             items = process.read(span if span.packets else replace(span, chunk_frames=1))
             with closing(items):  # type: ignore[type-var]
-                for item in (item for item in items if isinstance(item, FrameBatch)):
+                for item in (item for item in items if isinstance(item, DecodedFrames)):
                     for frame in item.pixels.split(1):
                         yield int(frame_numbers[done]), frame, item.geometry
                         done += 1

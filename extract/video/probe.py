@@ -13,7 +13,7 @@ from ...data.errors import InputError
 from ..threads import Stages
 from .backends.nvdec import read_on_nvdec
 from .backends.pyav import PlanMismatchError
-from .frame_batch import DeclinedError, FrameBatch
+from .frame_batch import DeclinedError, DecodedFrames
 from .isolation.process import DecoderProcess
 from .isolation.watchdog import Watchdog
 from .spans import plan_spans
@@ -43,7 +43,7 @@ def probe_decoders(device: torch.device) -> dict[str, str | None]:
                     items = Watchdog(stages).watch(partial(read_on_nvdec, span, device))
                 else:
                     items = process.read(span, decoder)
-                pixels = torch.cat([item.pixels for item in items if isinstance(item, FrameBatch)])
+                pixels = torch.cat([item.pixels for item in items if isinstance(item, DecodedFrames)])
             except (InputError, DeclinedError, PlanMismatchError) as error:
                 return f"failed: {error}"
             error_levels = pixels.float().mean(dim=(1, 2, 3)).cpu() - torch.tensor(_GREYS)

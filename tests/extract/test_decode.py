@@ -24,7 +24,7 @@ from PIL import Image
 
 from lasvad.extract.video import spans
 from lasvad.extract.video.backends.pyav import read_span
-from lasvad.extract.video.frame_batch import FrameBatch
+from lasvad.extract.video.frame_batch import DecodedFrames
 from lasvad.extract.video.indexing.index import index_video
 from lasvad.extract.video.timing import frame_times
 
@@ -53,7 +53,7 @@ def planned_frames(path, clips):
     rows = []
     for own, span in spans.plan_spans(index_video(path), clips, share=0):
         items = read_span(span, lambda chunk: [frame.to_ndarray(format="rgb24") for frame in chunk])
-        frames = [frame for item in items if isinstance(item, FrameBatch) for frame in item.pixels]
+        frames = [frame for item in items if isinstance(item, DecodedFrames) for frame in item.pixels]
         rows.append(np.stack(frames)[np.searchsorted(span.frame_numbers, clips[own])])
     return torch.from_numpy(np.concatenate(rows)).movedim(-1, 2)
 

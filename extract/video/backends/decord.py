@@ -8,16 +8,16 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from ..colour.display import to_rgb
-from ..frame_batch import DeclinedError, FrameBatch
+from ..frame_batch import DeclinedError, DecodedFrames
 from ..spans import Span
 from .pyav import frames_per_chunk, read_span
 
 
-def read_with_decord(span: Span) -> Iterator[FrameBatch[np.ndarray]]:
+def read_with_decord(span: Span) -> Iterator[DecodedFrames[np.ndarray]]:
     """uint8 RGB (frames, height, width, 3), of a video whose index names no obstacle."""
     # PyAV's first frame tells the geometry, and shows whether decord's older FFmpeg seeks and converts alike.
     first = next(read_span(replace(span, chunk_frames=1), partial(to_rgb, reformatter=VideoReformatter())))
-    assert isinstance(first, FrameBatch)
+    assert isinstance(first, DecodedFrames)
     geometry = first.geometry
     if geometry.transpose == (geometry.flip_horizontal == geometry.flip_vertical):
         raise DeclinedError("it is mirrored, which decord takes for a rotation")
@@ -35,6 +35,6 @@ def read_with_decord(span: Span) -> Iterator[FrameBatch[np.ndarray]]:
             pixels = np.rot90(batch, turns, axes=(1, 2))
             if start == 0 and not np.array_equal(pixels[:1], first.pixels):
                 raise DeclinedError("its pixels differ from PyAV's")
-            yield FrameBatch(pixels, geometry)
+            yield DecodedFrames(pixels, geometry)
     except Exception as error:  # decord's errors share no narrower base
         raise DeclinedError(str(error).strip().partition("\n")[0]) from error

@@ -17,7 +17,7 @@ from ....data.errors import InputError, some_of
 from ....data.timeline import folder_edge_seconds
 from ..colour.stretch import LevelMeter, Stretch
 from ..container import require_supported_size
-from ..frame_batch import DecodeSummary, FrameBatch, Geometry
+from ..frame_batch import DecodedFrames, DecodeSummary, Geometry
 from ..indexing.index import FrameIndex, ImageTable
 from ..spans import Span
 
@@ -57,7 +57,7 @@ def index_images(folder: Path, fps: float | None, stretch: bool, pulse: Callable
 
 def read_images(
     span: Span, table: ImageTable, pulse: Callable[[], None]
-) -> Iterator[FrameBatch[np.ndarray] | DecodeSummary]:
+) -> Iterator[DecodedFrames[np.ndarray] | DecodeSummary]:
     """uint8 RGB (1, height, width, 3) for each wanted frame, then the folder's `DecodeSummary`.
 
     A bad image keeps its place, filled by the next good one, or at the end by the last good one.
@@ -78,7 +78,7 @@ def read_images(
         raise _unreadable(problem)
 
     for wanted in span.frame_numbers.tolist():
-        yield FrameBatch(_rgb(nearest_good(wanted), table.stretch)[None], Geometry())
+        yield DecodedFrames(_rgb(nearest_good(wanted), table.stretch)[None], Geometry())
     bad_names = [table.names[number] for number in sorted(bad_frames)]
     damage = f"corrupt frames: {len(bad_names)} ({some_of(bad_names)})" if bad_names else None
     yield DecodeSummary(folder_edge_seconds(frame_count, table.fps), damage)

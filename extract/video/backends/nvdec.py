@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..colour.display import is_plain
 from ..colour.nv12 import nv12_to_rgb
-from ..frame_batch import DeclinedError, DecodeSummary, FrameBatch
+from ..frame_batch import DeclinedError, DecodedFrames, DecodeSummary
 from ..spans import Span
 from .pyav import read_span
 
@@ -18,7 +18,7 @@ _FULL_RANGE = 2
 
 def read_on_nvdec(
     span: Span, device: torch.device, pulse: Callable[[], None]
-) -> Generator[FrameBatch[Tensor] | DecodeSummary, None, None]:
+) -> Generator[DecodedFrames[Tensor] | DecodeSummary, None, None]:
     """Pixels are uint8 RGB (frames, 3, height, width) on `device`.
 
     Call this on the default stream: FFmpeg fills its frames there, asynchronously.

@@ -11,7 +11,7 @@ from av.video.stream import VideoStream
 
 from ..colour.display import geometry_of
 from ..container import open_video, require_supported_size
-from ..frame_batch import DecodeSummary, FrameBatch, Pixels
+from ..frame_batch import DecodedFrames, DecodeSummary, Pixels
 from ..spans import Packets, Span
 from . import av1
 from .sequential import every_frame
@@ -31,7 +31,7 @@ def read_span(
     convert: Callable[[list[av.VideoFrame]], Pixels],
     hwaccel: HWAccel | None = None,
     pulse: Callable[[], None] = lambda: None,
-) -> Generator[FrameBatch[Pixels] | DecodeSummary, None, None]:
+) -> Generator[DecodedFrames[Pixels] | DecodeSummary, None, None]:
     """The span's wanted frames in display order; after those of a whole video, its `DecodeSummary`.
 
     Calls `pulse` for each packet, as a sign of life: wanted frames may lie many minutes of work apart.
@@ -62,7 +62,7 @@ def read_span(
                 continue
             geometry = geometry or geometry_of(group[0], stream)
             require_supported_size(round(group[0].width * geometry.pixel_aspect), group[0].height)
-            yield FrameBatch(convert(group), geometry)
+            yield DecodedFrames(convert(group), geometry)
 
 
 def _planned_frames(

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ....data.errors import InputError
 from ...threads import Stages
-from ..frame_batch import DecodeSummary, FrameBatch
+from ..frame_batch import DecodedFrames, DecodeSummary
 from ..indexing.index import FrameIndex
 from ..spans import Span
 from .messages import READY_LINE, IndexRequest, ReadRequest, UnexpectedError
@@ -67,7 +67,7 @@ class DecoderProcess:
         (index,) = self._ask(IndexRequest(path.absolute(), fps, stretch))
         return index
 
-    def read(self, span: Span, decoder: str = "pyav") -> Iterator[FrameBatch["Tensor"] | DecodeSummary]:
+    def read(self, span: Span, decoder: str = "pyav") -> Iterator[DecodedFrames["Tensor"] | DecodeSummary]:
         """Pixels are uint8 RGB (frames, 3, height, width) on the device. `decoder` may be `decord`."""
         return self._ask(ReadRequest(span, decoder))
 
@@ -81,7 +81,7 @@ class DecoderProcess:
             process.stdin.flush()
             # Only our own child writes to this pipe: no pickle comes from a user's file.
             while not isinstance(message := pickle.load(process.stdout), Exception):
-                yield self._with_pixels(message, process) if isinstance(message, FrameBatch) else message
+                yield self._with_pixels(message, process) if isinstance(message, DecodedFrames) else message
             answered = True
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             raise self._cause_of_death(process) from error
@@ -129,7 +129,7 @@ class DecoderProcess:
             )
         return InputError(f"the decoder crashed (status {status}); re-encode the video and run again")
 
-    def _with_pixels(self, header: FrameBatch[Any], process: Any) -> FrameBatch["Tensor"]:
+    def _with_pixels(self, header: DecodedFrames[Any], process: Any) -> DecodedFrames["Tensor"]:
         import torch  # slow to import, and counting frames does without it
 
         pixels = torch.empty(header.pixels, dtype=torch.uint8, pin_memory=self._device != "cpu")

@@ -23,7 +23,7 @@ from ....data.errors import InputError
 from ..backends.decord import read_with_decord
 from ..backends.pyav import PlanMismatchError, read_span
 from ..colour.display import to_rgb
-from ..frame_batch import DeclinedError, FrameBatch
+from ..frame_batch import DeclinedError, DecodedFrames
 from ..indexing.index import index_video
 from .messages import READY_LINE, IndexRequest, ReadRequest, UnexpectedError
 
@@ -86,7 +86,7 @@ def serve(timeout_seconds: float) -> None:
 
     def send(message: Any) -> None:
         faulthandler.cancel_dump_traceback_later()  # waiting for the reader is no hang
-        if isinstance(message, FrameBatch):
+        if isinstance(message, DecodedFrames):
             # Pixels follow their shape unpickled, so that the reader can put them where it wants them.
             pickle.dump(replace(message, pixels=message.pixels.shape), replies)
             replies.write(np.ascontiguousarray(message.pixels).data)

@@ -1,0 +1,59 @@
+"""The whole path from frames to features, one step after another.
+
+`engine/` gives the same features for many files at once, with its stages overlapped.
+"""
+
+import numpy as np
+import torch
+
+from ..data.errors import InputError
+from ..data.store.fingerprint import Fingerprint
+from ..data.store.shard import VideoFeatures
+from .extractor import FeatureExtractor
+from .transforms.preprocess import assemble_clips, preprocess, rebatched, without_mean_clip
+from .transforms.sampling import BLACK, pool, sample
+from .video.memory import FramesInMemory as FramesInMemory
+from .video.source import FrameSource as FrameSource
+
+NOT_FINITE = "its features are not finite; check the weights, or use --device cpu"
+_NO_FILE = Fingerprint(size_bytes=0, modified_ns=0, sha256="")
+
+
+def encode_frames(source: FrameSource, extractor: FeatureExtractor, video_id: str) -> VideoFeatures:
+    """Compute the features of a source's frames by the extractor's recipe."""
+    recipe = extractor.recipe
+    if source.sixteen_bit not in (None, recipe.sixteen_bit):
+        raise InputError(f"{video_id}: has 16-bit frames; read them with sixteen_bit='{recipe.sixteen_bit}'")
+
+    # Choose the frames of each snippet's clip.
+    sampled = sample(recipe, source.edge_seconds)
+    frame_numbers = np.unique(sampled.clips[sampled.clips != BLACK])
+
+    # Decode, resize and crop those frames, and group them into clips. Only a few are held at a time.
+    frames = source.decode(frame_numbers)
+    crops = (preprocess(each.pixels.to(extractor.device), each.geometry, recipe) for each in frames)
+    clips = assemble_clips(crops, frame_numbers, sampled.clips)  # (snippets, crops, clip_frames, 3, S, S)
+    if recipe.subtract_mean_clip:
+        clips = without_mean_clip(clips)
+
+    # Encode each crop of each clip.
+    encoded = []
+    for batch in rebatched((each.flatten(0, 1) for each in clips), extractor.batch_size):
+        with torch.cuda.device_of(batch):
+            encoded.append(extractor.encode(batch).cpu())
+    features = torch.cat(encoded).unflatten(0, (-1, recipe.crops)).numpy()  # (snippets, crops, dim)
+    if not np.isfinite(features).all():
+        raise InputError(f"{video_id}: {NOT_FINITE}")
+
+    features, timeline = pool(features, sampled.timeline, recipe)
+    return VideoFeatures(
+        id=video_id,
+        features=features,
+        timeline=timeline,
+        decoder=source.decoder,
+        device=extractor.device.type,
+        fingerprint=_NO_FILE,
+        damage=source.damage,
+        sixteen_bit=source.sixteen_bit is not None,
+        spec=recipe,
+    )
