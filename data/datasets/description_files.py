@@ -31,7 +31,7 @@ _FENCE = re.compile(r"\s*(```|~~~)\s*\w*\s*")
 _ABOUT_THE_ANSWER = re.compile(r"[!?]|\b(classes|descriptions|sentences|yaml|here (are|is))\b", re.IGNORECASE)
 _CHAT_OPENING = re.compile(
     r"\W*(Absolutely|Below|Certainly|Enjoy|Feel free|Happy to|Here|Hope|I|If you|Let me|Notes?|Of course|Okay"
-    r"|Sure|These|Tips?|You)\b"
+    r"|Answer(?=\W*$)|Output(?=\W*$)|Response(?=\W*$)|Got it|Sure|These|Tips?|You)\b"
 )
 _BULLET = re.compile(r"^(\s*)(?:[*\u2022\u2013]|\d+[.)])\s+")
 _BOLD_KEY = re.compile(r"^(\s*(?:- )?)\*\*(.+?)(?:\*\*:|:\*\*)")

@@ -1,16 +1,16 @@
-"""A folder of videos as a dataset: which files are videos, and what the folders above them say."""
+"""A folder of videos as a dataset: the labels and splits that the folders' names give."""
 
-import logging
 import re
-from collections.abc import Collection, Iterable
-from pathlib import Path, PurePath
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError, some_of
-from ..files.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
+from ..errors import InputError
+from ..files.atomic import read_text
 from ..files.walking import Parts, walk
 from .classes import is_shipped
-from .frame_folders import IMAGE_SUFFIXES, numbered_images
+from .finding import find_videos
 from .labels import (
     ANOMALY,
     ANOMALY_WORDS,
@@ -20,33 +20,24 @@ from .labels import (
     Split,
     anomaly_classes,
     class_key,
+    is_negative,
     is_normal,
-    may_mean_normal,
     names_in,
     split_named,
     telling_words,
     words_of,
 )
+from .matching import stem
 from .video import Video
 
-log = logging.getLogger(__name__)
-
-VIDEO_SUFFIXES = frozenset(
-    {".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".dav", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264"}
-    | {".h265", ".hevc", ".m1v", ".m2ts", ".m2v", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mod", ".mov", ".mp4"}
-    | {".mpeg", ".mpg", ".mts", ".mxf", ".ogm", ".ogv", ".qt", ".rm", ".rmvb", ".ts", ".vob", ".webm"}
-    | {".wmv", ".y4m"}
-)
-_FAMILIAR_SUFFIXES = (
-    {"", ".db", ".h5", ".json", ".md", ".npy", ".npz", ".srt", ".xml", ".yaml"}
-    | IMAGE_SUFFIXES
-    | TEXT_SUFFIXES
-    | WORKBOOK_SUFFIXES
-)
-_GROUND_TRUTH = re.compile(r"\b(gts?|ground ?truths?)\b")
-_MASKS = re.compile(r"\b(masks?|annotations?|labels|segmentations?)$")
-_WORN_MASK = re.compile(r"\b(no|non|with|without|face|ski|wearing) masks?$")
 _UCF_CRIME_PART = re.compile(r"anomalyvideos(part\d+)?")
+_UCF_CRIME_TEST_LISTS = frozenset(
+    {
+        "Anomaly_Test.txt",
+        "Temporal_Anomaly_Annotation.txt",
+        "Temporal_Anomaly_Annotation_for_Testing_Videos.txt",
+    }
+)
 _XD_CODE = "|".join(XD_CLASSES)
 _XD_LABEL = re.compile(rf"_label_(A|(?:{_XD_CODE})(?:-(?:{_XD_CODE}|0))*)(?:\.\w+)?$")
 _MOST_HELD_OUT_FIRST: tuple[Split, ...] = ("test", "val", "train")
@@ -61,81 +52,51 @@ class _Meaning(NamedTuple):
 
 
 def read_folder(root: Path, normal_keys: Collection[str] = ()) -> list[Video]:
-    """The videos below `root`, with the labels and splits that their folders give."""
-    found = _find_videos(root, normal_keys)
+    """List the videos below `root`, with the labels and splits that their folders give."""
+    listing = dict(walk(root, skip_results=True))
+    found = find_videos(root, listing, normal_keys)
     if found == [()]:
         return [Video(root.resolve().name, root)]
     folders = {parts[:-1] for parts in found}
-    meanings = _meanings({name for folder in folders for name in folder}, normal_keys)
+    meanings = _meanings(folders, normal_keys)
     candidates = {folder: _class_candidates(folder, meanings) for folder in folders}
-    depth = _class_depth(candidates, normal_keys)
-    labels = {folder: _labels(root.joinpath(*folder), names[depth:]) for folder, names in candidates.items()}
+    class_of = _class_names(candidates, normal_keys)
+    labels = {folder: _labels(root.joinpath(*folder), name) for folder, name in class_of.items()}
     splits = {folder: _split(meanings[name] for name in folder) for folder in folders}
-    is_sorted_by_class = any(
-        _is_negative(name, normal_keys) for names in candidates.values() for name in names
-    )
+    is_sorted_by_class = any(is_negative(name, normal_keys) for name in set().union(*candidates.values()))
+    official_tests = _ucf_crime_test_stems(root, listing)
     videos = []
     for parts in found:
-        video_id, folder = "/".join(parts), parts[:-1]
-        own = None if is_sorted_by_class else _xd_violence_labels(parts[-1])
-        videos.append(
-            Video(video_id, root / video_id, labels[folder] if own is None else own, splits[folder])
-        )
+        video_id, folder, name = "/".join(parts), parts[:-1], parts[-1]
+        own_labels = None if is_sorted_by_class else _xd_violence_labels(name)
+        if own_labels is None:
+            own_labels = labels[folder]
+        split = splits[folder]
+        if split is None and official_tests and stem(name) in official_tests:
+            split = "test"
+        videos.append(Video(video_id, root / video_id, own_labels, split))
     return videos
 
 
-def _find_videos(root: Path, normal_keys: Collection[str]) -> list[Parts]:
-    """The video files and frame folders below `root`, in name order."""
-    listing = dict(walk(root, skip_results=True))
-    beside_normal = {parts[:-1] for parts in listing if parts and _is_negative(parts[-1], normal_keys)}
-    found: list[Parts] = []
-    masks: list[Parts] = []
-    above_videos: set[Parts] = set()
-    suffixes: set[str] = set()
-    for parts, files in reversed(listing.items()):  # subfolders first
-        suffix_of = {name: PurePath(name).suffix.lower() for name in files}
-        suffixes.update(suffix_of.values())
-        own = [(*parts, name) for name, suffix in suffix_of.items() if suffix in VIDEO_SUFFIXES]
-        # Images beside videos are their thumbnails, not another video.
-        if not own and parts not in above_videos and _holds_frames(root, parts, suffix_of.values()):
-            own = [parts]
-        if own and _holds_masks(parts, beside_normal, is_images=own == [parts]):
-            masks.append(parts)
-        elif own:
-            found += own
-            above_videos.update(parts[:length] for length in range(len(parts)))
-    if masks:
-        log.warning("%s: passed over as masks: %s", root, some_of("/".join(parts) for parts in sorted(masks)))
-    if not found:
-        raise InputError(
-            f"{root}: holds no videos; use usual extensions (.mp4, .avi, ...) or list them in a manifest"
-        )
-    if odd := sorted(suffixes - VIDEO_SUFFIXES - _FAMILIAR_SUFFIXES):
-        log.warning(
-            "%s: passed over %s files; if they are videos, list them in a manifest", root, some_of(odd)
-        )
-    return sorted(found)
+def _ucf_crime_test_stems(root: Path, listing: Mapping[Parts, list[str]]) -> set[str]:
+    """Read UCF-Crime's lists of test videos. Its class folders mix them with the training videos."""
+    stems = set()
+    for parts, files in listing.items():
+        for name in _UCF_CRIME_TEST_LISTS.intersection(files):
+            lines = read_text(root.joinpath(*parts, name)).splitlines()
+            stems |= {stem(line.split()[0]) for line in lines if line.strip()}
+    return stems
 
 
-def _holds_frames(root: Path, parts: Parts, suffixes: Iterable[str]) -> bool:
-    return not IMAGE_SUFFIXES.isdisjoint(suffixes) and bool(numbered_images(root.joinpath(*parts)))
+def _meanings(folders: set[Parts], normal_keys: Collection[str]) -> dict[str, _Meaning]:
+    """Work out what each folder name says.
 
-
-def _holds_masks(folder: Parts, beside_normal: Collection[Parts], is_images: bool) -> bool:
-    """Whether a folder is, or lies in, one of ground truth, such as `Test001_gt` or `masks`."""
-    for depth, name in enumerate(folder):
-        phrase = " ".join(word for word in words_of(name) if not word.isdecimal())
-        if _GROUND_TRUTH.search(phrase):
-            return True
-        # People wear masks too, so `mask` beside `normal` is a class.
-        is_class = _WORN_MASK.search(phrase) or (phrase == "mask" and folder[:depth] in beside_normal)
-        if is_images and _MASKS.search(phrase) and not is_class:
-            return True
-    return False
-
-
-def _meanings(names: set[str], normal_keys: Collection[str]) -> dict[str, _Meaning]:
-    """What each folder name says. `train_fire` holds a split only if another split is written that way."""
+    `train_fire` holds a split only if another split is written that way, or if it lies beside a split folder.
+    """
+    places = {(folder[:depth], name) for folder in folders for depth, name in enumerate(folder)}
+    names = {name for _, name in places}
+    above_splits = {parent for parent, name in places if split_named(name)}
+    beside_splits = {name for parent, name in places if parent in above_splits}
     compounds = {name: meaning for name in names if (meaning := _compound(name))}
     splits_are_joined = len({meaning.split for meaning in compounds.values()}) > 1
     meanings = {}
@@ -145,7 +106,11 @@ def _meanings(names: set[str], normal_keys: Collection[str]) -> dict[str, _Meani
             meanings[name] = _Meaning(compound.split if compound else split_named(name), name)
         elif split := split_named(name):
             meanings[name] = _Meaning(split, None)
-        elif compound and (splits_are_joined or _says_normal_or_not(compound.name or "")):
+        elif compound and _says_normal_or_not(compound.name or ""):
+            meanings[name] = compound
+        elif compound and name in beside_splits:  # `test_hard` names no class
+            meanings[name] = _Meaning(compound.split, compound.name if compound.name in names else None)
+        elif compound and splits_are_joined:
             meanings[name] = compound
         elif FILLER_WORDS.intersection(words_of(name)) and not telling_words(name):
             meanings[name] = _Meaning(None, None)
@@ -176,7 +141,7 @@ def _says_normal_or_not(name: str) -> bool:
 
 def _class_candidates(folder: Parts, meanings: dict[str, _Meaning]) -> list[str]:
     """The names on the way to `folder` that may be classes, outermost first."""
-    names = [meaning for name in folder if (meaning := meanings[name].name)]
+    names = [candidate for name in folder if (candidate := meanings[name].name)]
     classes = [name for name in names if not _UCF_CRIME_PART.fullmatch(class_key(name))]
     # UCF-Crime's Anomaly-Videos-Part-1 holds class folders, but others keep videos directly in such a folder.
     if classes != names and (not classes or classes[-1] != names[-1]):
@@ -184,15 +149,33 @@ def _class_candidates(folder: Parts, meanings: dict[str, _Meaning]) -> list[str]
     return classes
 
 
-def _is_negative(name: str, normal_keys: Collection[str]) -> bool:
-    return is_normal(name) or class_key(name) in normal_keys or may_mean_normal(name, ())
+def _class_names(candidates: dict[Parts, list[str]], normal_keys: Collection[str]) -> dict[Parts, str | None]:
+    """Choose each folder's class among its candidates."""
+    depth = _class_depth(candidates, normal_keys)
+    paths = {folder: names[depth:] for folder, names in candidates.items()}
+    classes = {class_key(names[0]) for names in paths.values() if names}
+    inner_names = defaultdict(set)
+    for names in paths.values():
+        if len(names) > 1:
+            inner_names[names[0]].add(names[1])
+    # A folder that is itself sorted into normal and another of the classes, as `batch 2` may be, is no class.
+    wrappers = set()
+    for outer, inner in inner_names.items():
+        negatives = {name for name in inner if is_negative(name, normal_keys)}
+        other_classes = classes - {class_key(outer)}
+        if negatives and other_classes.intersection(map(class_key, inner - negatives)):
+            wrappers.add(outer)
+    return {
+        folder: next((name for name in names if name not in wrappers), None)
+        for folder, names in paths.items()
+    }
 
 
 def _class_depth(candidates: dict[Parts, list[str]], normal_keys: Collection[str]) -> int:
     """How many folders only wrap the classes, which lie as deep as the outermost negative class."""
     for depth in range(max(map(len, candidates.values()))):
         level = {names[depth] for names in candidates.values() if len(names) > depth}
-        if any(_is_negative(name, normal_keys) for name in level):
+        if any(is_negative(name, normal_keys) for name in level):
             return depth
     # Without a negative class, a lone folder of folders is a wrapper unless it has a known class's name.
     outermost = {names[0] for names in candidates.values() if names}
@@ -203,9 +186,9 @@ def _class_depth(candidates: dict[Parts, list[str]], normal_keys: Collection[str
     return 0
 
 
-def _labels(folder: Path, candidates: list[str]) -> tuple[str, ...] | None:
+def _labels(folder: Path, class_name: str | None) -> tuple[str, ...] | None:
     try:
-        names = names_in(candidates[0]) if candidates else ()
+        names = names_in(class_name or "")
         return anomaly_classes(names) if names else None
     except InputError as error:
         raise InputError(f"{folder}: {error}") from None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..errors import InputError, some_of
 from ..files.atomic import visible_entries
+from .frame_order import Position, frame_positions, numbers_in
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 
@@ -35,6 +36,7 @@ _TIME = r"""(?:
         | \d{6,8}[-_ t]\d{6}                                 # 240131_235959
         | [0-2]\d[0-5]\d[0-5]\d[-_]\d{3}(?!\d)               # 235959_040
         | \d\d?m\d\ds                                        # 2m03s
+        | \d\d[01]\d(?:19|20)\d\d\d*                          # 31012024
         | 1\d{9,}                                            # seconds since 1970
         | \d+\.\d+                                           # 12.04
     )(?:(?:[-_.:,+ thms]|[ ]at[ ])*\d+)*"""
@@ -44,7 +46,7 @@ _FIELD_OR_TIME = re.compile(rf"(?P<camera>{_CAMERA})|(?P<time>{_TIME})|(?P<numbe
 
 
 def numbered_images(folder: Path) -> list[Path]:
-    """The images that may be a folder's frames, in numeric order whether or not the numbers are zero-padded.
+    """List the images that may be a folder's frames, in order.
 
     Flow, masks, thumbnails and strays are left out. They may still be several series: see `frame_images`.
     """
@@ -53,16 +55,26 @@ def numbered_images(folder: Path) -> list[Path]:
         for entry in visible_entries(folder)
         if entry.suffix.lower() in IMAGE_SUFFIXES and re.search(r"\d", entry.stem)
     ]
-    images.sort(key=lambda image: _numbers(image.stem))
-    return _without_companions(_without_strays(images)) if images else []
+    if not images:
+        return []
+    images.sort(key=lambda image: numbers_in(image.stem))
+    pictures = _without_companions(_without_strays(images))
+    positions, *_ = frame_positions(pictures)
+    return sorted(pictures, key=positions.__getitem__)
 
 
 def frame_images(folder: Path) -> list[Path]:
-    """A folder's frames in order. It is refused if it has none, or several series that could each be them."""
+    """List a folder's frames in order, or refuse it if it is unclear which they are or how they follow."""
     images = numbered_images(folder)
     if not images:
         raise InputError("the folder holds no numbered images; list a video or a folder of frames")
-    series = _series(images)
+    positions, *other_readings = frame_positions(images)
+    if any(sorted(images, key=reading.__getitem__) != images for reading in other_readings):
+        raise InputError(
+            f"the dates in {images[0].name} and {images[-1].name} may be day-first or month-first; "
+            "rename the images so that their dates start with the year"
+        )
+    series = _series(images, positions)
     if len(series) > 1:
         first_names = some_of(sorted(each[0].name for each in series), shown=4)
         raise InputError(
@@ -70,10 +82,6 @@ def frame_images(folder: Path) -> list[Path]:
             "give each series a folder of its own"
         )
     return images
-
-
-def _numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)))
 
 
 def _digit_count(image: Path) -> int:
@@ -95,6 +103,11 @@ def _prefix(image: Path) -> str:
     return re.sub(r"\d.*|[\W_]", "", _plain_name(image))
 
 
+def _words(image: Path) -> set[str]:
+    """`frame` and `gt` for `FrameGT12.png`."""
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", image.stem)}
+
+
 def _grouped(images: list[Path], key: Callable[[Path], Hashable]) -> list[list[Path]]:
     groups = defaultdict(list)
     for image in images:
@@ -103,17 +116,18 @@ def _grouped(images: list[Path], key: Callable[[Path], Hashable]) -> list[list[P
 
 
 def _without_strays(images: list[Path]) -> list[Path]:
-    """Leaves out the odd image that has no place in the main series, such as `logo2.png` or `007 (1).jpg`."""
+    """Leave out the odd image that has no place in the main series, such as `logo2.png` or `007 (1).jpg`."""
     forms = _grouped(images, _form)
     main = max(forms, key=len)
-    rare = [image for form in forms if len(form) <= min(_MOST_STRAYS, len(main) / 3) for image in form]
+    rare_forms = [form for form in forms if len(form) <= min(_MOST_STRAYS, len(main) / 3)]
+    rare = [image for form in rare_forms for image in form]
     if not rare or len(rare) > len(main):  # names that each have their own form, such as with a hash
         return images
-    taken = {_numbers(image.stem) for image in main}
+    taken = {numbers_in(image.stem) for image in main}
     first, last = min(taken), max(taken)
 
     def has_a_place(image: Path) -> bool:
-        numbers = _numbers(image.stem)[: len(first)]
+        numbers = numbers_in(image.stem)[: len(first)]
         in_range = first[0] - 1 <= numbers[0] <= last[0] + 1
         return _prefix(image) == _prefix(main[0]) and in_range and numbers not in taken
 
@@ -122,9 +136,9 @@ def _without_strays(images: list[Path]) -> list[Path]:
 
 
 def _without_companions(images: list[Path]) -> list[Path]:
-    """Leaves out flow, masks, depth and thumbnails, unless the folder holds nothing else."""
+    """Leave out flow, masks, depth and thumbnails, unless the folder holds nothing else."""
     forms = _grouped(images, _form)
-    wordings = [set(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", f[0].stem))) for f in forms]
+    wordings = [_words(form[0]) for form in forms]
     shared_words = set.intersection(*wordings)
     companions = set()
     for form, words in zip(forms, wordings, strict=True):
@@ -134,13 +148,13 @@ def _without_companions(images: list[Path]) -> list[Path]:
     return [image for image in images if image not in companions] or images
 
 
-def _series(images: list[Path]) -> list[list[Path]]:
-    """Splits sorted images where their names show several series."""
+def _series(images: list[Path], positions: dict[Path, Position]) -> list[list[Path]]:
+    """Split sorted images where their names show several series."""
     prefixes = _grouped(images, _prefix)
     if len(prefixes) > 1:
         return prefixes
     forms = _grouped(images, _form)
-    if len({_numbers(image.stem) for image in images}) < len(images):  # some frames come twice
+    if len(set(positions.values())) < len(images):  # some frames come twice
         if len(forms) > 1:
             return forms
         padded_digits = max(map(_digit_count, images))
@@ -151,30 +165,32 @@ def _series(images: list[Path]) -> list[list[Path]]:
 
 
 def _wordings_take_turns(images: list[Path]) -> bool:
-    """As `_left` and `_right` do. A label that marks a stretch of frames does not, nor does a hash."""
+    """Whether words alternate, as `_left` and `_right` do. A label on a stretch of frames does not."""
     wordings = [re.sub(r"[\W\d_]", "", _plain_name(image)) for image in images]
     counts = Counter(wordings)
     common = [wording for wording in wordings if counts[wording] >= max(len(images) / 10, 3)]
-    return sum(earlier != later for earlier, later in pairwise(common)) > max(len(images) / 4, 2)
+    changes = sum(earlier != later for earlier, later in pairwise(common))
+    return changes > max(len(images) / 4, 2)
 
 
 def _series_by_number(images: list[Path]) -> list[list[Path]]:
-    """Tells `cam1_0001` and `cam2_0001` apart. A date or time counts as one number."""
+    """Tell `cam1_0001` and `cam2_0001` apart. A date or time counts as one number."""
     fields = [list(_FIELD_OR_TIME.finditer(_plain_name(image))) for image in images]
     if not all(any(field.lastgroup == "time" for field in name) for name in fields):
         fields = [list(_FIELD.finditer(_plain_name(image))) for image in images]
     kinds, columns = [], []
     for column in zip(*fields, strict=False):
-        values = [_numbers(field[0]) for field in column]
+        values = [numbers_in(field[0]) for field in column]
         if len(set(values)) > 1:
             kinds.append(column[0].lastgroup)
             columns.append(values)
     if len(columns) < 2:
         return [images]
     if "camera" in kinds:
-        telling = columns[kinds.index("camera")]
+        series_numbers = columns[kinds.index("camera")]
     elif kinds[0] == "time" or any(values == sorted(set(values)) for values in columns):
         return [images]  # one number counts through the whole folder
     else:
-        telling = min(columns, key=lambda values: len(set(values)))
-    return _grouped(images, dict(zip(images, telling, strict=True)).__getitem__)
+        series_numbers = min(columns, key=lambda values: len(set(values)))
+    series_of = dict(zip(images, series_numbers, strict=True))
+    return _grouped(images, series_of.__getitem__)

@@ -40,6 +40,8 @@ _UCF_CRIME_WORDS = frozenset({"anomaly", "event", "for", "recognition", "z"})
 _MISSING = frozenset(
     {"", "#n/a", "<na>", "missing", "n.a", "n/a", "na", "nan", "nil", "none", "notapplicable", "null", "tbd"}
     | {"todo", "undefined", "unknown", "unlabeled", "unlabelled", "nolabel", "notlabeled", "notlabelled"}
+    | {"notsure", "unsure", "unclear", "unsorted"}
+    | {"#div/0", "#name", "#null", "#num", "#ref", "#value"}  # what a spreadsheet's failed formulas show
 )
 _FLAGS = {
     **dict.fromkeys(["0", "false", "no", "n"], False),
@@ -47,7 +49,7 @@ _FLAGS = {
 }
 _NEGATIVE_NAMES = frozenset(
     {"background", "benign", "neg", "negative", "negatives", "nominal", "nothing", "ok", "ordinary"}
-    | {"regular"}
+    | {"falsealarm", "falsealarms", "falsepositive", "falsepositives", "regular"}
 )
 _COMMON_INCIDENTS = ANOMALY_WORDS | {
     *("accident", "crash", "crime", "event", "fall", "fight", "fighting", "fire", "incident", "smoke"),
@@ -127,6 +129,11 @@ def may_mean_normal(name: str, classes: Collection[str]) -> bool:
         return True
     is_misspelt = key.startswith("n") and len(key) <= len(NORMAL) + 1 and closest(key, [NORMAL])
     return bool(is_misspelt)
+
+
+def is_negative(name: str, normal_keys: Collection[str]) -> bool:
+    """Whether a name is the negative class's, certainly or probably."""
+    return is_normal(name) or class_key(name) in normal_keys or may_mean_normal(name, ())
 
 
 @lru_cache(maxsize=4096)

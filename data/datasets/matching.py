@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePosixPath
 
 from ..errors import some_of
-from .folders import VIDEO_SUFFIXES
+from .finding import VIDEO_SUFFIXES
 
 log = logging.getLogger(__name__)
 

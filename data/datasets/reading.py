@@ -10,7 +10,7 @@ from ..errors import InputError, closest, require_dataset, some_of
 from ..files.atomic import PathLike
 from ..files.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
 from .folders import read_folder
-from .labels import class_key, is_normal, names_in
+from .labels import NORMAL, class_key, is_normal, names_in
 from .manifest import read_manifest
 from .relabelling import resolve_labels
 from .video import Video, class_names, require_frame_rate
@@ -32,6 +32,7 @@ def read_dataset(
     items = _items(dataset)
     videos = _read_items(items, normal, fps)
     if len(items) > 1 and not all(isinstance(item, Video) for item in items):
+        _require_agreement(videos)
         videos = _with_distinct_ids(videos, fixed={item.path for item in items if isinstance(item, Video)})
     seen: set[str] = set()
     for video in videos:
@@ -131,11 +132,28 @@ def _tidied(videos: list[Video], fps: float | None) -> list[Video]:
     return tidied
 
 
+def _whole_path(video: Video) -> str:
+    """Return the absolute path without `..`. Links stay, as two of them to one file are two videos."""
+    return os.path.normpath(video.path.absolute())
+
+
+def _require_agreement(videos: list[Video]) -> None:
+    """Refuse a file that is given twice with different labels or splits, as by two overlapping manifests."""
+    said: dict[tuple[str, str], str] = {}
+    for video in videos:
+        statements: dict[str, str | None] = {"split": video.split}
+        if video.labels is not None:
+            statements["label"] = "+".join(sorted(video.labels)) or NORMAL
+        for column, value in statements.items():
+            if value and (first := said.setdefault((_whole_path(video), column), value)) != value:
+                raise InputError(f"{video.path}: has the {column} '{first}' and also '{value}'; list it once")
+
+
 def _with_distinct_ids(videos: list[Video], fixed: set[Path]) -> list[Video]:
     """Each file once. If ids clash, they become paths below the common folder, except for `fixed` files."""
     by_path: dict[str, Video] = {}
     for video in videos:
-        path = os.path.normpath(video.path.absolute())
+        path = _whole_path(video)
         by_path[path] = _merged(by_path[path], video) if path in by_path else video
     if len({video.id for video in by_path.values()}) == len(by_path):
         return list(by_path.values())
@@ -154,6 +172,7 @@ def _merged(first: Video, again: Video) -> Video:
         split=again.split or first.split,
         events=again.events or first.events,
         group=again.group or first.group,
+        frame_count=again.frame_count or first.frame_count,
     )
 
 

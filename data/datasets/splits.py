@@ -27,6 +27,13 @@ def training_split(
     train = [video for video in usable if video.split != "val"]
     val = [video for video in usable if video.split == "val"]
     require_both_kinds(train, source, "training")
+    test = [video for video in videos if video.split == "test"]
+    if test and all(video.labels == () for video in test) and any(video.split is None for video in train):
+        log.warning(
+            "%s: only normal videos are held out for testing, so every anomalous one is trained on; "
+            "for a benchmark's own split, use `lasvad manifest`",
+            source,
+        )
     if not val:
         return _hold_out(train, source, val_fraction, seed)
     require_both_kinds(val, source, "validation")

@@ -2,10 +2,13 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from ..datasets.reading import DatasetLike, dataset_name, read_dataset
 from ..errors import InputError, some_of
@@ -47,7 +50,23 @@ def prune(
     An interruption loses nothing, and other jobs may read and write the store meanwhile.
     """
     source = Store(store)
-    wanted = set(source) if dataset is None else _listed_ids(dataset, normal, source)
+    with nullcontext() if dry_run else _only_pruner(source.path):
+        source.refresh()
+        wanted = set(source) if dataset is None else _listed_ids(dataset, normal, source)
+        return _prune_to(wanted, source, dry_run, progress)
+
+
+@contextmanager
+def _only_pruner(folder: Path) -> Iterator[None]:
+    """Keep other prunings out. Two that saw a shard beside its successor could each delete one of them."""
+    try:
+        with filelock.FileLock(folder / ".prune.lock", timeout=0):
+            yield
+    except filelock.Timeout:
+        raise InputError(f"{folder}: is being pruned by another command; wait for it to finish") from None
+
+
+def _prune_to(wanted: set[str], source: Store, dry_run: bool, progress: bool) -> Pruning:
     result = Pruning(source, dry_run)
     # Oldest first: if the newest version of a departed video went first, an older one would come back.
     for shard in tracked(source.shards, "prune", progress):
@@ -63,7 +82,8 @@ def prune(
                 continue
         result.departed += [entry.id for entry in current if entry.id not in wanted]
         result.superseded += len(shard.entries) - len(current)
-        result.freed_bytes += (_row_count(shard.entries) - _row_count(kept)) * shard.crops * shard.dim * 4
+        removed_snippets = _snippet_count(shard.entries) - _snippet_count(kept)
+        result.freed_bytes += removed_snippets * shard.crops * shard.dim * 4  # float32
     result.departed.sort()
     source.refresh()
     return result
@@ -83,10 +103,13 @@ def _listed_ids(dataset: DatasetLike, normal: str | Sequence[str], store: Store)
 
 
 def _is_absent(path: Path) -> bool:
+    """Whether a video has left, rather than being out of reach, as behind a link to an unplugged disk."""
     try:
         path.lstat()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    except (FileNotFoundError, NotADirectoryError):
+        return not any(folder.is_symlink() and not folder.exists() for folder in path.parents)
+    except OSError:
+        return False
     return False
 
 
@@ -98,5 +121,5 @@ def _replace(shard: Shard, kept: Sequence[Entry]) -> None:
     shard.path.unlink(missing_ok=True)
 
 
-def _row_count(entries: Sequence[Entry]) -> int:
+def _snippet_count(entries: Sequence[Entry]) -> int:
     return sum(entry.snippet_count for entry in entries)

@@ -34,7 +34,7 @@ def read_column(folder, name, cells, **options):
         ({"0": (), "1": ("1",), "2.0": ("2",)}, "0"),
         ({"normal": (), "1": ("1",), "2": ("2",)}, ()),
         ({"normal.": (), "Normal video": (), "fire.": ("fire",), "none": ()}, "none"),
-        (dict.fromkeys(["N/A", "n.a.", "#N/A", "-", "?", "NaN", "None", "unknown"]), ()),
+        (dict.fromkeys(["N/A", "n.a.", "#N/A", "-", "?", "NaN", "None", "unknown", "#REF!", "not sure"]), ()),
         (
             dict.fromkeys(
                 ["fire, fight", "fire;fight", "['fire', 'fight']", "fire/fight"], ("fire", "fight")
@@ -172,7 +172,14 @@ def descriptions_in(folder, text):
 
 @given(
     opening=st.sampled_from(
-        ["", "Sure! Here are the descriptions:\n", "Here you go.\n\n", "# my site\n---\n"]
+        [
+            "",
+            "Sure! Here are the descriptions:\n",
+            "Here you go.\n\n",
+            "Output:\n",
+            "Got it.\n",
+            "# my site\n---\n",
+        ]
     ),
     closing=st.sampled_from(["", "\nLet me know if you need more!", "\nNote: I avoided negation."]),
     fence=st.sampled_from(["{}", "```yaml\n{}```\n"]),

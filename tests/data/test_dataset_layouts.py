@@ -43,6 +43,14 @@ def meanings(root, **options):
         {"UCSDped1/Train/a": (None, "train"), "UCSDped1/Test/a": (None, "test")},
         {"training/videos/a": (None, "train"), "testing_videos/a": (None, "test")},
         {"train/val/normal/a": ((), "val"), "test/fire/train/a": (FIRE, "test")},
+        {"train/normal/a": ((), "train"), "train/fire/a": (FIRE, "train"), "test_fire/a": (FIRE, "test")}
+        | {"test_hard/normal/a": ((), "test"), "testB/fire/a": (FIRE, "test")},
+        {
+            "normal/a": ((), None),
+            "fire/a": (FIRE, None),
+            "more/normal/a": ((), None),
+            "more/Fire/a": (FIRE, None),
+        },
         {"0/a": ((), None), "1/a": (("anomaly",), None)},
         {"1/a": (("1",), None), "2/a": (("2",), None)},
         {"Normal Videos/a": ((), None), "Anomaly Videos/a": (("anomaly",), None)},
@@ -95,7 +103,9 @@ def test_a_normal_name_must_match(tmp_path):
         read_dataset(tmp_path, normal="NonViolent")
 
 
-@pytest.mark.parametrize("name", ["NonViolence", "noFight", "no_fight", "negative", "nromal", "normal day"])
+@pytest.mark.parametrize(
+    "name", ["NonViolence", "noFight", "no_fight", "negative", "nromal", "normal day", "false alarm"]
+)
 @pytest.mark.parametrize("others", [["fight"], ["fight", "normal"]])
 def test_a_class_that_looks_negative_is_neither_trained_nor_evaluated_on(name, others):
     videos = read_dataset(Video(label, "a.mp4", label) for label in [name, *others])
@@ -209,3 +219,48 @@ def test_a_torch_dataset_takes_normal_names(tmp_path):
     dataset = StoreDataset(store, [Video(first, "a", "calm"), Video(second, "b", "fire")], normal="calm")
     assert dataset.classes == ["normal", "fire"]
     assert [dataset[index]["labels"].tolist() for index in (0, 1)] == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("videos", "derived"),
+    [
+        (["fire/1/rgb", "normal/1/rgb"], ["fire/1/flow_x", "fire/1/flow_y", "normal/1/depth"]),
+        (["rgb/fire/1", "rgb/normal/1"], ["flow/fire/1", "optical_flow/normal/1"]),
+        (["fire/1", "normal/1"], ["fire/1/flow", "normal/1/thumbnails"]),
+        (["fire/a1", "normal/b1_rgb"], ["fire/a1_flow", "normal/b1_depth"]),
+        (["depth/fall/1", "depth/normal/1"], []),
+        (["flow/1", "frames/1", "normal/1", "normal/traffic flow"], []),
+    ],
+)
+def test_folders_of_flow_beside_the_picture_are_not_videos(tmp_path, videos, derived):
+    make(tmp_path, [f"{name}/001.png" for name in videos + derived])
+    assert [video.id for video in read_dataset(tmp_path)] == videos
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("splits/Anomaly_Test.txt", "Abuse/Abuse028_x264.mp4"),
+        ("Temporal_Anomaly_Annotation_for_Testing_Videos.txt", "Abuse028_x264.mp4  Abuse  165  240  -1  -1"),
+    ],
+)
+def test_ucf_crimes_own_list_holds_out_its_anomalous_test_videos(tmp_path, caplog, name, line):
+    abuse = [f"Anomaly-Videos-Part-1/Abuse/Abuse02{number}_x264.mp4" for number in (6, 7, 8)]
+    normal = [f"Training_Normal_Videos_Anomaly/{number}.mp4" for number in (1, 2)]
+    make(tmp_path, [*abuse, *normal, "Testing_Normal_Videos_Anomaly/3.mp4", name])
+    training_split(read_dataset(tmp_path), "ucf", 0.5, 0)
+    assert "only normal videos are held out" in caplog.text
+    (tmp_path / name).write_text(f"{line}\r\n\r\n")
+    train, val = training_split(read_dataset(tmp_path), "ucf", 0.5, 0)
+    assert sorted(video.id for video in train + val) == abuse[:2] + normal
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("fire,train", "split 'test' and also 'train'"), ("normal,", "label 'fire' and also")],
+)
+def test_manifests_that_disagree_about_a_file_are_refused(tmp_path, row, message):
+    (tmp_path / "1.csv").write_text("video,label,split\na.mp4,fire,test\n")
+    (tmp_path / "2.csv").write_text(f"video,label,split\na.mp4,{row}\n")
+    with pytest.raises(InputError, match=message):
+        read_dataset([tmp_path / "1.csv", tmp_path / "2.csv"])

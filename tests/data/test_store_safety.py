@@ -25,6 +25,7 @@ from PIL import Image
 
 from lasvad.data import InputError, Store, Video, export, prune
 from lasvad.data.files.ownership import locked
+from lasvad.data.store.shard import write_shard
 from lasvad.data.store.spec import read_spec
 from lasvad.data.store.store import StoreWriter
 from lasvad.extract import extract, load_recipe
@@ -193,6 +194,27 @@ def test_pruning_keeps_the_videos_of_a_folder_that_cannot_be_listed(tmp_path, mo
 
     monkeypatch.setattr(os, "scandir", refusing)
     assert prune(store, dataset=tmp_path / "videos", progress=False).departed == ["normal/gone.mp4"]
+
+
+def test_pruning_keeps_the_videos_behind_a_link_to_an_absent_disk(tmp_path):
+    store = write_store(tmp_path / "store", map(made_up, ["fire/a.mp4", "normal/b.mp4", "normal/gone.mp4"]))
+    write_video(tmp_path / "videos/normal/b.mp4", 2)
+    (tmp_path / "videos/fire").symlink_to(tmp_path / "unplugged")
+    assert prune(store, dataset=tmp_path / "videos", progress=False).departed == ["normal/gone.mp4"]
+
+
+def test_a_second_pruning_cannot_delete_the_shard_that_the_first_has_just_written(tmp_path, monkeypatch):
+    write_store(tmp_path, [made_up("a"), made_up("b")])
+    write_store(tmp_path, [made_up("b", 1)])
+
+    def write_then_prune(*arguments):
+        write_shard(*arguments)
+        with pytest.raises(InputError, match="being pruned"):
+            prune(tmp_path, progress=False)
+
+    monkeypatch.setattr("lasvad.data.store.pruning.write_shard", write_then_prune)
+    assert prune(tmp_path, progress=False).superseded == 1
+    assert list(Store(tmp_path)) == ["a", "b"]
 
 
 def test_pruning_to_an_unrelated_dataset_is_refused(tmp_path):
