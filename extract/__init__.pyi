@@ -5,3 +5,4 @@ from .job import extract as extract
 from .recipe import Recipe as Recipe
 from .recipe import load_recipe as load_recipe
 from .video.frame_batch import FrameBatch as FrameBatch
+from .video.reader import VideoReader as VideoReader

@@ -11,9 +11,10 @@ from ..data.store.fingerprint import Fingerprint
 from ..data.store.shard import VideoFeatures
 from .extractor import FeatureExtractor
 from .transforms.preprocess import assemble_clips, preprocess, rebatched, without_mean_clip
-from .transforms.sampling import BLACK, pool, sample
+from .transforms.sampling import pool, sample
 from .video.memory import FramesInMemory as FramesInMemory
 from .video.source import FrameSource as FrameSource
+from .video.spans import frames_in
 
 NOT_FINITE = "its features are not finite; check the weights, or use --device cpu"
 _NO_FILE = Fingerprint(size_bytes=0, modified_ns=0, sha256="")
@@ -27,7 +28,7 @@ def encode_frames(source: FrameSource, extractor: FeatureExtractor, video_id: st
 
     # Choose the frames of each snippet's clip.
     sampled = sample(recipe, source.edge_seconds)
-    frame_numbers = np.unique(sampled.clips[sampled.clips != BLACK])
+    frame_numbers = frames_in(sampled.clips)
 
     # Decode, resize and crop those frames, and group them into clips. Only a few are held at a time.
     frames = source.decode(frame_numbers)

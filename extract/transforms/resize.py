@@ -8,6 +8,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..video.frame_batch import DecodedFrames
+
+
+def as_shown(frames: DecodedFrames[Tensor], size: tuple[int, int]) -> Tensor:
+    """Turn frames upright at a (height, width), for people to look at rather than for an encoder."""
+    stored_size = (size[1], size[0]) if frames.geometry.transpose else size
+    pixels = frames.pixels
+    if pixels.shape[2:] != stored_size:
+        pixels = pillow(pixels, stored_size, "bilinear")
+    return frames.geometry.upright(pixels)
+
 
 def pillow(frames: Tensor, size: tuple[int, int], mode: str) -> Tensor:
     """Pillow's antialiased `bicubic` or `bilinear`. Only the CPU has torch's integer kernel for it."""

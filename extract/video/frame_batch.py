@@ -46,6 +46,11 @@ class Geometry:
             flipped_axes.append(2)
         return frames.flip(flipped_axes) if flipped_axes else frames
 
+    def shown_size(self, frames: "Tensor") -> tuple[float, float]:
+        """Return the height and width at which a player shows stored frames (frames, 3, H, W)."""
+        height, width = frames.shape[2], frames.shape[3] * self.pixel_aspect
+        return (width, height) if self.transpose else (height, width)
+
     @property
     def upright_stretch(self) -> tuple[float, float]:
         """The factors, down and across, that make an upright frame's pixels square."""

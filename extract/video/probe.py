@@ -2,6 +2,7 @@
 
 import importlib.util
 import tempfile
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +14,22 @@ from ...data.errors import InputError
 from ..threads import Stages
 from .backends.nvdec import read_on_nvdec
 from .backends.pyav import PlanMismatchError
-from .frame_batch import DeclinedError, DecodedFrames
+from .frame_batch import DeclinedError, DecodedFrames, DecodeSummary
 from .isolation.process import DecoderProcess
 from .isolation.watchdog import Watchdog
 from .spans import plan_spans
 
+DECODERS = ("auto", "pyav", "decord", "nvdec")
 _SIDE_PIXELS = 256  # above NVDEC's minimum
 _GREYS = (40, 120, 200)
+
+
+def require_decoder(decoder: str, device: torch.device, choices: Sequence[str] = DECODERS) -> None:
+    """Refuse a decoder that is unknown, or that plainly cannot run here."""
+    if decoder not in choices:
+        raise InputError(f"unknown decoder '{decoder}'; use {', '.join(choices)}")
+    if reason := missing_prerequisite(decoder, device):
+        raise InputError(f"--decoder {decoder} {reason}; use --decoder {choices[0]}")
 
 
 def missing_prerequisite(decoder: str, device: torch.device) -> str | None:
@@ -39,6 +49,7 @@ def probe_decoders(device: torch.device) -> dict[str, str | None]:
         def problem(decoder: str) -> str | None:
             try:
                 ((_, span),) = plan_spans(process.index(path), np.arange(len(_GREYS))[:, None], share=1)
+                items: Iterator[DecodedFrames[torch.Tensor] | DecodeSummary]
                 if decoder == "nvdec":
                     items = Watchdog(stages).watch(partial(read_on_nvdec, span, device))
                 else:

@@ -35,36 +35,50 @@ class Span:
     expected_frames: ExpectedFrames = field(default_factory=ExpectedFrames)
     codec: str | None = None
     images: ImageTable | None = None
+    stop_early: bool = False
+    """Whether a decode of every frame ends at the last wanted one, and so gives no `DecodeSummary`."""
+
+
+def whole_span(index: FrameIndex, frame_numbers: np.ndarray) -> Span:
+    """Return the span that reads a video from its start, without a plan of its packets."""
+    return Span(
+        index.path,
+        frame_numbers,
+        expected_frames=index.expected_frames,
+        codec=index.codec,
+        images=index.images,
+    )
 
 
 def plan_spans(
     index: FrameIndex, clips: np.ndarray, share: float, videos_after: int = 0
 ) -> list[tuple[slice, Span]]:
-    """Runs of rows of `clips`, (rows, clip_frames), each with the span that decodes its frames.
+    """Cut `clips`, (clips, clip_frames), into runs, each with the span that decodes its frames.
 
     A span takes `share` of the work still ahead, in this video and in `videos_after` like it. So spans are
     long while there is plenty to do, as each must open the file and a decoder, and short at the end, when
-    decoders would otherwise wait for the last. Negative numbers in `clips` stand for no frame.
+    decoders would otherwise wait for the last.
     """
     table = index.packets
     if table is None:
-        wanted = np.unique(clips[clips >= 0])
-        whole = Span(
-            index.path, wanted, expected_frames=index.expected_frames, codec=index.codec, images=index.images
-        )
-        return [(slice(0, len(clips)), whole)]
-    row_edges = [0]
+        return [(slice(0, len(clips)), whole_span(index, frames_in(clips)))]
+    cuts = [0]
     if clips.min() >= 0:
+        fewest_packets = _MIN_SPAN_PIXELS / max(index.frame_pixels, 1)
         first_packets = table.group_edges[table.group_of(clips[:, 0])]
-        for row in (np.flatnonzero(np.diff(first_packets)) + 1).tolist():
-            start = first_packets[row_edges[-1]]
-            ahead = len(table.pts) * (1 + videos_after) - start
-            if first_packets[row] - start >= max(
-                share * ahead, _MIN_SPAN_PIXELS / max(index.frame_pixels, 1)
-            ):
-                row_edges.append(row)
-    runs = [slice(start, end) for start, end in pairwise([*row_edges, len(clips)])]
-    return [(rows, _span(index.path, table, np.unique(clips[rows][clips[rows] >= 0]))) for rows in runs]
+        # A cut may fall only before a clip that starts in another group of pictures.
+        for clip in (np.flatnonzero(np.diff(first_packets)) + 1).tolist():
+            start = first_packets[cuts[-1]]
+            packets_ahead = len(table.pts) * (1 + videos_after) - start
+            if first_packets[clip] - start >= max(share * packets_ahead, fewest_packets):
+                cuts.append(clip)
+    runs = [slice(start, end) for start, end in pairwise([*cuts, len(clips)])]
+    return [(run, _span(index.path, table, frames_in(clips[run]))) for run in runs]
+
+
+def frames_in(clips: np.ndarray) -> np.ndarray:
+    """Return the rising numbers of the frames that clips need. A negative number stands for no frame."""
+    return np.unique(clips[clips >= 0])
 
 
 def _span(path: Path, table: PacketTable, frame_numbers: np.ndarray) -> Span:

@@ -10,12 +10,11 @@ import numpy as np
 
 from ...data.errors import InputError, some_of
 from ...data.files.ownership import claim_only
-from ...extract.video.frames import read_frames
 from ...extract.video.isolation.pool import with_decoders
 from ...extract.video.isolation.process import DecoderProcess
 from ..detection.events import Event
 from ..names import result_paths
-from .mp4 import frame_clock, mp4_writer
+from .mp4 import frame_clock, mp4_writer, read_frames
 from .reported_video import ReportedVideo
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ Cuts = dict[tuple[int, int], Path]
 
 
 def write_clips(subjects: Sequence[ReportedVideo], folder: Path, progress: bool) -> None:
-    """`folder/<id>.<start frame>-<end frame>.mp4` for each event, encoded anew to start on its frame."""
+    """Write each event as `folder/<id>.<start frame>-<end frame>.mp4`, encoded anew to start on its frame."""
     subjects = [subject for subject in subjects if subject.events]
     paths = result_paths(folder, [(s.video.id, _suffix(event)) for s in subjects for event in s.events])
     jobs = []
@@ -36,7 +35,8 @@ def write_clips(subjects: Sequence[ReportedVideo], folder: Path, progress: bool)
     claim_only(folder, "detect", [])  # a clip of the same name may be of a video that has since changed
     claim_only(folder, "detect", paths.values())
     problems = with_decoders(_cut, jobs, "cut clips", progress)
-    if failed := [f"{job[0].video.id} ({why})" for job, why in zip(jobs, problems, strict=True) if why]:
+    failed = [f"{subject.video.id} ({why})" for subject, why in zip(subjects, problems, strict=True) if why]
+    if failed:
         log.warning("%d videos lack clips: %s", len(failed), some_of(failed))
 
 
@@ -45,7 +45,7 @@ def _suffix(event: Event) -> str:
 
 
 def _cut(job: tuple[ReportedVideo, Cuts], process: DecoderProcess) -> str | None:
-    """All of a video's clips in one pass, as some files can be read only from their start."""
+    """Write a video's clips and return any problem. It takes one pass, as some files cannot seek."""
     subject, cuts = job
     waiting = sorted(cuts, reverse=True)
     writers = {}
@@ -56,10 +56,11 @@ def _cut(job: tuple[ReportedVideo, Cuts], process: DecoderProcess) -> str | None
         with ExitStack() as unfinished:
             for number, pixels in read_frames(process, index, wanted):
                 while waiting and waiting[-1][0] == number:
-                    frames, own = waiting.pop(), unfinished.enter_context(ExitStack())
+                    frames = waiting.pop()
+                    own = unfinished.enter_context(ExitStack())  # so that this file can be closed alone
                     writers[frames] = own, own.enter_context(mp4_writer(cuts[frames], _ENCODING))
                 for (start, end), (own, write) in list(writers.items()):
-                    write(pixels, *clock[number : number + 2] - clock[start])
+                    write(pixels, clock[number] - clock[start], clock[number + 1] - clock[start])
                     if number == end - 1:
                         own.close()
                         del writers[start, end]

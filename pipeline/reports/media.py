@@ -25,7 +25,7 @@ from ...extract.video.indexing.index import FrameIndex
 from ...extract.video.isolation.pool import with_decoders
 from ...extract.video.isolation.process import DecoderProcess
 from ..detection.events import Event
-from .mp4 import frame_clock, mp4_writer, plays_in_browsers
+from .mp4 import frame_clock, mp4_writer, plays_in_browsers, read_frames
 from .outputs import write_json
 from .reported_video import ReportedVideo, Truth
 
@@ -49,7 +49,7 @@ Media = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class _Plan:
-    """The files are named after all that decides their content, so one that exists is current."""
+    """What to make for a video. A file is named after what decides it, so one that exists is current."""
 
     subject: ReportedVideo
     still_frames: list[int]
@@ -61,7 +61,7 @@ class _Plan:
 def prepare_media(
     subjects: Sequence[ReportedVideo], folder: Path, command: str, progress: bool
 ) -> list[Media]:
-    """What each subject is shown with, on a page beside `folder`."""
+    """Make what each video is shown with, on a page beside `folder`."""
     plans = {}
     for subject in subjects[:MEDIA_VIDEOS]:
         with suppress(OSError):  # features may come without their video
@@ -91,11 +91,12 @@ def _sources(video: Path, page_folder: Path) -> list[str]:
 
 
 def preview_stretches(subject: ReportedVideo) -> list[list[float]]:
-    """The starts and ends, in seconds, of what a preview holds: at most `PREVIEW_SECONDS` in all.
+    """Choose the starts and ends, in seconds, of what a preview holds: at most `PREVIEW_SECONDS` in all.
 
     It goes first to the subject's focus, then to the events' peaks, the rest of them, and the highest scores.
     """
     duration_seconds = subject.edge_seconds[-1]
+    # One line for each reason to keep a block, the weakest first: score, event, an event's peak, the focus.
     ranks = np.zeros((4, int(np.ceil(duration_seconds / _BLOCK_SECONDS))))
     blocks = np.minimum(subject.edge_seconds[:-1] // _BLOCK_SECONDS, ranks.shape[1] - 1).astype(int)
     np.maximum.at(ranks[0], blocks, subject.scores.scores - subject.scores.scores.min())
@@ -109,8 +110,10 @@ def preview_stretches(subject: ReportedVideo) -> list[list[float]]:
     for part in parts:
         mark(1, part.start_frame, part.end_frame)
     for event in subject.strongest(_EVENT_STILLS):
-        mark(2, *[subject.peak(event)[0]] * 2)
-    mark(3, *[subject.peak(subject.focus)[0]] * 2)
+        peak_frame = subject.peak(event)[0]
+        mark(2, peak_frame, peak_frame)
+    focus_frame = subject.peak(subject.focus)[0]
+    mark(3, focus_frame, focus_frame)
     chosen = np.zeros(ranks.shape[1], bool)
     chosen[np.lexsort(ranks)[-(PREVIEW_SECONDS // _BLOCK_SECONDS) :]] = True
     return np.minimum(runs(chosen) * _BLOCK_SECONDS, duration_seconds).tolist()
@@ -148,10 +151,6 @@ def _media(plan: _Plan, process: DecoderProcess) -> Media:
 
 
 def _render(plan: _Plan, process: DecoderProcess) -> Media:
-    from ...extract.video.frames import (
-        read_frames,
-    )  # it imports PyTorch, which a page without videos does not need
-
     subject = plan.subject
     index = process.index(subject.video.path)
     clock = frame_clock(subject, index)
@@ -167,9 +166,8 @@ def _render(plan: _Plan, process: DecoderProcess) -> Media:
     with ExitStack() as stack:
         write = stack.enter_context(mp4_writer(plan.preview, _PREVIEW_ENCODING)) if moving else None
         wanted = np.array(sorted({*still_frames, *moving}))
-        for number, pixels in read_frames(
-            process, index, wanted, _PREVIEW_PIXELS if moving else _STILL_PIXELS
-        ):
+        long_side = _PREVIEW_PIXELS if moving else _STILL_PIXELS
+        for number, pixels in read_frames(process, index, wanted, long_side):
             if write and number in moving:
                 write(pixels, *moving[number])
             if number in still_frames:
@@ -179,7 +177,10 @@ def _render(plan: _Plan, process: DecoderProcess) -> Media:
 
 
 def _preview_frames(stretches: list[list[float]], clock: np.ndarray) -> dict[int, tuple[float, float]]:
-    """Each frame's start and end. It lasts until the next, across any gap, so the source's clock holds."""
+    """Choose a preview's frames, each with its start and end.
+
+    A frame lasts until the next, across any gap, so the source's clock holds.
+    """
     seconds = np.concatenate([[0], *(np.arange(start, end, 1 / _PREVIEW_FPS) for start, end in stretches)])
     frames = np.unique((np.searchsorted(clock, seconds, side="right") - 1).clip(0, len(clock) - 2))
     edges = [0, *clock[frames[1:]], clock[-1]]
@@ -187,7 +188,7 @@ def _preview_frames(stretches: list[list[float]], clock: np.ndarray) -> dict[int
 
 
 def _strip_frames(index: FrameIndex, clock: np.ndarray) -> list[int]:
-    """A frame from each equal part of the video: a keyframe where it has one, which costs the least."""
+    """Choose a frame from each equal part of the video: a keyframe if it has one, which costs the least."""
     marks = np.searchsorted(clock, np.linspace(0, clock[-1], 2 * _STRIP_STILLS + 1)).clip(0, len(clock) - 2)
     starts, frames, ends = marks[:-1:2], marks[1::2], marks[2::2]
     if table := index.packets:

@@ -1,8 +1,7 @@
 """The one kind of video that every browser plays: 8-bit H.264 in MP4."""
 
-import mmap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
 
@@ -11,7 +10,9 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from ...data.files.atomic import atomic_path
+from ...extract.video.indexed import IndexedVideo
 from ...extract.video.indexing.index import FrameIndex
+from ...extract.video.isolation.process import DecoderProcess
 from .reported_video import ReportedVideo
 
 CLOCK_TOLERANCE_SECONDS = 0.1
@@ -21,7 +22,7 @@ _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for what swscale makes of RGB
 
 @contextmanager
 def mp4_writer(path: Path, options: dict[str, str]) -> Iterator[Callable[[np.ndarray, float, float], None]]:
-    """Yields a function that takes uint8 RGB (height, width, 3), and the seconds of its start and end.
+    """Yield a function that takes uint8 RGB (height, width, 3), and the seconds of its start and end.
 
     `options` are x264's.
     """
@@ -57,38 +58,53 @@ def mp4_writer(path: Path, options: dict[str, str]) -> Iterator[Callable[[np.nda
         mux(None)
 
 
+def read_frames(
+    process: DecoderProcess, index: FrameIndex, frame_numbers: np.ndarray, long_side: int | None = None
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield those of the rising `frame_numbers` that the video has, each with its uint8 RGB (H, W, 3).
+
+    They are `VideoReader`'s frames, at a size that H.264 takes: even sides, of at most `long_side`.
+    """
+    # It imports PyTorch, which a page without videos does not need.
+    from ...extract.transforms.resize import as_shown
+
+    size = None
+    with closing(IndexedVideo(index).frames(process, frame_numbers)) as frames:
+        for number, frame in frames:
+            size = size or _even_size(frame.geometry.shown_size(frame.pixels), long_side)
+            yield number, as_shown(frame, size)[0].permute(1, 2, 0).contiguous().numpy()
+
+
+def _even_size(sides: tuple[float, float], long_side: int | None) -> tuple[int, int]:
+    scale = min(long_side / max(sides), 1) if long_side else 1
+    height, width = (max(2 * round(side * scale / 2), 2) for side in sides)
+    return height, width
+
+
 def frame_clock(subject: ReportedVideo, index: FrameIndex) -> np.ndarray:
-    """(frames + 1,): when each frame appears on the clock of the events, then when the last one ends.
+    """Return (frames + 1,): when each frame appears on the events' clock, then when the last one ends.
 
     The index knows every frame's time, but may be only a forecast, and imported features may disagree.
     """
     frame_count = subject.scores.timeline.frame_count
-    if len(index.edge_seconds) == frame_count + 1 and np.allclose(
-        index.edge_seconds[subject.edge_frames], subject.edge_seconds, rtol=0, atol=CLOCK_TOLERANCE_SECONDS
+    if index.frame_count == frame_count and _agree(
+        index.edge_seconds[subject.edge_frames], subject.edge_seconds
     ):
         return index.edge_seconds
     return subject.seconds_at(np.arange(frame_count + 1))
 
 
 def plays_in_browsers(index: FrameIndex, clock_seconds: np.ndarray) -> bool:
-    """Whether the file is of this kind, and a browser would show its frames at `clock_seconds`."""
-    if index.packets is None or not index.suits_nvdec:  # that leaves 8-bit H.264 or HEVC, in MP4 or Matroska
+    """Return whether the file is of this kind, and a browser would show its frames at `clock_seconds`."""
+    if index.packets is None or not index.plain or (index.container, index.codec) != ("mp4", "h264"):
         return False
     # Browsers count from timestamp zero, where other players count from the file's first timestamp.
     pts = index.packets.pts[index.packets.packet_of_frame]
-    seconds = pts * (index.edge_seconds[-2] - index.edge_seconds[0]) / max(pts[-1] - pts[0], 1)
+    tick_seconds = (index.edge_seconds[-2] - index.edge_seconds[0]) / max(pts[-1] - pts[0], 1)
+    seconds = pts * tick_seconds
     common = min(len(seconds), len(clock_seconds) - 1)
-    on_time = np.allclose(seconds[:common], clock_seconds[:common], rtol=0, atol=CLOCK_TOLERANCE_SECONDS)
-    return on_time and _is_h264_mp4(index.path)
+    return _agree(seconds[:common], clock_seconds[:common])
 
 
-def _is_h264_mp4(path: Path) -> bool:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        start = 0
-        while start < len(data) and data[4:8] == b"ftyp":
-            size_bytes = int.from_bytes(data[start : start + 4])
-            size_bytes = int.from_bytes(data[start + 8 : start + 16]) if size_bytes == 1 else size_bytes
-            if data[start + 4 : start + 8] == b"moov":
-                return data.find(b"avcC", start, start + size_bytes) >= 0
-            start += size_bytes or len(data)
-    return False
+def _agree(seconds: np.ndarray, other_seconds: np.ndarray) -> bool:
+    return np.allclose(seconds, other_seconds, rtol=0, atol=CLOCK_TOLERANCE_SECONDS)

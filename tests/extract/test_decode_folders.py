@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers.videos import PixelEncoder, numbered_frame, pixels_of, run, shown_numbers, write_video
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -15,12 +16,11 @@ from PIL import Image
 from lasvad.data import InputError, Video
 from lasvad.data.datasets.frame_folders import frame_images, numbered_images
 from lasvad.data.store.fingerprint import Fingerprint
+from lasvad.extract import VideoReader
 from lasvad.extract.engine.runner import Progress, encode_videos
-from lasvad.extract.threads import Stages
+from lasvad.extract.sequential import encode_frames
 from lasvad.extract.video.backends.images import index_images
 from lasvad.extract.video.colour.stretch import LevelMeter
-from lasvad.extract.video.frames import read_frames
-from lasvad.extract.video.isolation.process import DecoderProcess
 from lasvad.extract.video.timing import frame_times
 
 
@@ -197,10 +197,10 @@ def test_deep_frames_are_stretched_over_one_range_or_left_as_released(tmp_path, 
     folder = saved(tmp_path, frames, suffix)
     (result,) = run([folder], PixelEncoder(stride_frames=1, sixteen_bit="stretch"))
     assert np.abs(pixels_of(result)[:, 0].numpy() - (levels - 7600) / 1600 * 255).max() < 3
-    with Stages() as stages, DecoderProcess(stages) as process:
-        ((_, shown),) = read_frames(process, process.index(folder), np.array([5]))
-        assert process.index(folder, stretch=False).sixteen_bit
-    np.testing.assert_array_equal(shown[..., 0], pixels_of(result)[5, 0])
+    with VideoReader(folder) as reader:
+        assert torch.equal(reader[5].pixels[0], pixels_of(result)[5])
+        with pytest.raises(InputError, match="sixteen_bit='top-byte'"):
+            encode_frames(reader, PixelEncoder(sixteen_bit="top-byte"), "v")
     (result,) = run([folder], PixelEncoder(stride_frames=1, sixteen_bit="top-byte"))
     released = frames >> 8 if dtype == "uint16" else frames.clip(0, 255).astype(np.uint8)
     np.testing.assert_array_equal(pixels_of(result)[:, 0], released)

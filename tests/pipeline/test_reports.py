@@ -25,7 +25,6 @@ from lasvad.data.datasets.video import Interval
 from lasvad.data.files.ownership import claim_folder, remove_stale
 from lasvad.extract import extract
 from lasvad.extract.threads import Stages
-from lasvad.extract.video import frames
 from lasvad.extract.video.isolation.process import DecoderProcess
 from lasvad.extract.video.timing import frame_times
 from lasvad.pipeline import Detector, Event, detect, evaluate
@@ -33,6 +32,7 @@ from lasvad.pipeline.detection.scoring import VideoScores
 from lasvad.pipeline.reports import detections, media, page
 from lasvad.pipeline.reports.captions import webvtt
 from lasvad.pipeline.reports.clips import write_clips
+from lasvad.pipeline.reports.mp4 import read_frames
 from lasvad.pipeline.reports.plots import CurvePlotter
 from lasvad.pipeline.reports.reported_video import ReportedVideo
 
@@ -248,14 +248,13 @@ def test_clips_hold_exactly_their_events_frames_upright(formats, tmp_path):
     assert len(list(tmp_path.glob("*.mp4"))) == 3 * len(formats)
 
 
-def test_frames_survive_a_wrong_plan_and_a_decoder_stopped_early(tmp_path, monkeypatch):
-    monkeypatch.setattr(frames, "_RESTART_PIXELS", 0)
+def test_frames_survive_a_wrong_plan(tmp_path):
     path = write_video(tmp_path / "v.mp4", 100, options={"g": "10"})
     with Stages() as stages, DecoderProcess(stages) as process:
         index = process.index(path)
         index.packets.pts[60] += 1
         for wanted in ([*range(40), 65, 70], [3, 99]):
-            numbers, pixels = zip(*frames.read_frames(process, index, np.array(wanted)), strict=True)
+            numbers, pixels = zip(*read_frames(process, index, np.array(wanted)), strict=True)
             assert list(numbers) == wanted
             assert np.array_equal(np.stack(pixels), plain_decode(path)[wanted].permute(0, 2, 3, 1))
 

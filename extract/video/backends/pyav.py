@@ -1,7 +1,7 @@
 """Decoding a span's wanted frames with PyAV. The same code drives the CPU and NVDEC."""
 
 from collections.abc import Callable, Generator, Iterator
-from itertools import dropwhile
+from itertools import dropwhile, islice
 
 import av
 import numpy as np
@@ -37,10 +37,8 @@ def read_span(
     Calls `pulse` for each packet, as a sign of life: wanted frames may lie many minutes of work apart.
     """
     av1_on_gpu = hwaccel is not None and span.codec == "av1"
-    with open_video(span.path, None if av1_on_gpu else hwaccel, span.expected_frames.by_index) as (
-        container,
-        stream,
-    ):
+    container_hwaccel = None if av1_on_gpu else hwaccel
+    with open_video(span.path, container_hwaccel, span.expected_frames.by_index) as (container, stream):
         geometry = None
         if span.packets is not None:
             items: Iterator[av.VideoFrame | DecodeSummary] = _planned_frames(
@@ -56,6 +54,8 @@ def read_span(
             items = every_frame(
                 container, stream, stream.codec_context, span, tolerate_damage=hwaccel is None, pulse=pulse
             )
+        if span.stop_early and span.packets is None:
+            items = islice(items, len(span.frame_numbers))
         for group in _chunks(items, span):
             if isinstance(group, DecodeSummary):
                 yield group

@@ -69,19 +69,38 @@ class ImageTable:
 
 @dataclass(frozen=True, eq=False)
 class FrameIndex:
+    """What is known of a video before any of it is decoded."""
+
     path: Path
     edge_seconds: np.ndarray
     """(frames + 1,): when each frame appears, then when the last ends. Without `packets`, only a forecast."""
     frame_pixels: int = 0
-    suits_nvdec: bool = False
+    plain: bool = False
+    """Whether it is progressive 8-bit 4:2:0 SDR video of even size, which all decoders convert alike."""
     packets: PacketTable | None = None
     expected_frames: ExpectedFrames = field(default_factory=ExpectedFrames)
     decord_obstacle: str | None = "it is not H.264 or HEVC in MP4, MOV or MKV"
+    container: str | None = None
+    """FFmpeg's first name for the file's format, such as `matroska`; but `mp4` for a `mov` with a brand."""
     codec: str | None = None
     """The name of the format, not of its decoder: `av1`, not `libdav1d`."""
     images: ImageTable | None = None
     sixteen_bit: bool = False
     """Whether this is a folder with grey images of more than 8 bits, stretched or not."""
+
+    @property
+    def frame_count(self) -> int:
+        return len(self.edge_seconds) - 1
+
+    @property
+    def can_seek(self) -> bool:
+        """Whether a frame can be reached without decoding all before it. The frame count is then exact."""
+        return self.packets is not None or self.images is not None
+
+    @property
+    def suits_nvdec(self) -> bool:
+        """Whether NVDEC would give the very pixels that PyAV gives."""
+        return self.plain and self.codec in _NVDEC_CODECS and not self.expected_frames.suspect
 
 
 def index_video(path: Path, pulse: Callable[[], None] = lambda: None) -> FrameIndex:
@@ -105,17 +124,12 @@ def index_video(path: Path, pulse: Callable[[], None] = lambda: None) -> FrameIn
             message.startswith(("Packet corrupt", "edit unit sync lost")) for *_, message in log
         )
         expected_frames = _expected_frames(survey, unparsed, container, stream)
-        table = (
-            _table(survey, syntax)
-            if syntax and _can_skip(survey, expected_frames, container, stream)
-            else None
-        )
-        pts = (
-            table.pts[table.packet_of_frame]
-            if table
-            else np.delete(np.array(survey.pts, float), survey.hidden)
-        )
-        # Only for these do swscale, decord and the GPU's colour conversion give the same pixels.
+        table = None
+        if syntax and _can_skip(survey, expected_frames, container, stream):
+            table = _table(survey, syntax)
+            pts = table.pts[table.packet_of_frame]
+        else:
+            pts = np.delete(np.array(survey.pts, float), survey.hidden)
         plain = (
             codec.pix_fmt in ("yuv420p", "yuvj420p")
             and codec.width % 2 == codec.height % 2 == 0
@@ -134,12 +148,19 @@ def index_video(path: Path, pulse: Callable[[], None] = lambda: None) -> FrameIn
             path,
             frame_edge_seconds(container, stream, pts),
             frame_pixels=codec.width * codec.height,
-            suits_nvdec=plain and codec.codec.canonical_name in _NVDEC_CODECS and not expected_frames.suspect,
+            plain=plain,
             packets=table,
             expected_frames=expected_frames,
             decord_obstacle=next((reason for reason, holds in decord_obstacles.items() if holds), None),
+            container=_container_name(container),
             codec=codec.codec.canonical_name,
         )
+
+
+def _container_name(container: InputContainer) -> str:
+    """Name the format. One demuxer reads both MP4 and the older QuickTime files, which state no brand."""
+    name = container.format.name.partition(",")[0]
+    return "mp4" if name == "mov" and "major_brand" in container.metadata else name
 
 
 @contextmanager

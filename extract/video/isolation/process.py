@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -42,19 +42,20 @@ class DecoderProcess:
     A plain subprocess, unlike `multiprocessing`, neither imports torch nor runs the caller's script again.
     """
 
-    def __init__(self, stages: Stages, device: str = "cpu") -> None:
+    def __init__(self, stages: Stages | None = None, device: str = "cpu") -> None:
         self._device = device
         self._process: Any = None
         self._stderr: Any = None
         self._ready = self._interrupted = False
         self._logged_tracebacks: set[str] = set()
-        stages.on_stop(self._interrupt)
+        if stages:
+            stages.on_stop(self._interrupt)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        self.close()
 
     def start(self) -> None:
         try:
@@ -67,11 +68,13 @@ class DecoderProcess:
         (index,) = self._ask(IndexRequest(path.absolute(), fps, stretch))
         return index
 
-    def read(self, span: Span, decoder: str = "pyav") -> Iterator[DecodedFrames["Tensor"] | DecodeSummary]:
+    def read(
+        self, span: Span, decoder: str = "pyav"
+    ) -> Generator[DecodedFrames["Tensor"] | DecodeSummary, None, None]:
         """Pixels are uint8 RGB (frames, 3, height, width) on the device. `decoder` may be `decord`."""
         return self._ask(ReadRequest(span, decoder))
 
-    def _ask(self, request: IndexRequest | ReadRequest) -> Iterator[Any]:
+    def _ask(self, request: IndexRequest | ReadRequest) -> Generator[Any, None, None]:
         self.start()
         process = self._process
         answered = False
@@ -86,8 +89,8 @@ class DecoderProcess:
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             raise self._cause_of_death(process) from error
         finally:
-            if not answered:
-                self._stop()
+            if not answered and process is self._process:
+                self.close()
         if isinstance(message, UnexpectedError):
             raise self._own_fault(str(message))
         if not isinstance(message, StopIteration):
@@ -140,7 +143,7 @@ class DecoderProcess:
     def _start(self) -> subprocess.Popen[bytes]:
         self._ready = False
         # Not a pipe, which would fill up and block the decoder, as it is read only after a crash.
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (`_stop` closes it)
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
         process = subprocess.Popen(
             [sys.executable, "-P", "-X", "faulthandler", "-m", f"{__package__}.worker", str(TIMEOUT_SECONDS)],
             stdin=subprocess.PIPE,
@@ -162,7 +165,8 @@ class DecoderProcess:
         if process := self._process:
             process.kill()
 
-    def _stop(self) -> None:
+    def close(self) -> None:
+        """End the process. The next request would start another."""
         if process := self._process:
             self._process = None
             process.kill()
