@@ -2,20 +2,22 @@
 
 Scores are noise, a little higher inside events: every frame has its own score and there are very many
 proposals, which is the hardest case. Features are as wide as CLIP's. Time is the processor's.
+Memory is Linux's high-water mark, which counts shared libraries in full and misses no short peak.
 """
 
 import argparse
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from peak_memory import PeakMemory
 
 from lasvad.data import Store, Timeline
 from lasvad.data.store.fingerprint import Fingerprint
@@ -110,10 +112,17 @@ def write_store(path: Path, size: Size) -> None:
             writer.add(VideoFeatures(f"{number}.mp4", features, timeline, "pyav", "cpu", fingerprint))
 
 
-def lasvad(*arguments: object) -> None:
+def lasvad(*arguments: object) -> int:
+    """Run a command, and return its peak of resident memory in bytes."""
     command = [sys.executable, "-m", "lasvad.pipeline", *map(str, arguments), "--no-progress"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
+    peak_bytes = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            if mark := re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
+                peak_bytes = 1024 * int(mark[1])
+            time.sleep(0.05)
+    assert process.returncode == 0
+    return peak_bytes
 
 
 def trained_run(folder: Path, size: Size) -> Path:
@@ -162,9 +171,8 @@ def main() -> None:
             write_manifest(manifest, CASES[case])
             for scorer in arguments.scorers:
                 options, started = prepare(folder, case, scorer), children_seconds()
-                with PeakMemory(with_self=False) as peak:
-                    lasvad("evaluate", manifest, *options, "-o", folder / f"{case}-{scorer}")
-                cells.append(f"{children_seconds() - started:.0f} s, {peak.bytes / 1e9:.2f} GB")
+                peak_bytes = lasvad("evaluate", manifest, *options, "-o", folder / f"{case}-{scorer}")
+                cells.append(f"{children_seconds() - started:.0f} s, {peak_bytes / 1e9:.2f} GB")
             print(f"| {CASES[case]} | {' | '.join(cells)} |", flush=True)
 
 

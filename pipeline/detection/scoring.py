@@ -12,7 +12,8 @@ from ...data.store.shard import VideoFeatures
 from ...models.heads.base import Head
 from ..video_scores import VideoScores
 
-_BATCH_STEPS = 8192
+_GPU_BATCH_STEPS = 8192
+_CPU_BATCH_STEPS = 2048  # a larger batch is no quicker there, and takes hundreds of megabytes more
 _OUTPUTS = ("anomaly", "classes", "attention", "clusters")
 
 
@@ -27,19 +28,22 @@ def padded(sequences: list[Tensor], device: torch.device, steps: int = 0) -> tup
 
 def score_videos(head: Head, videos: Iterable[VideoFeatures], chunk_steps: int) -> Iterator[VideoScores]:
     """A snippet's score is the mean over its crops, and over the half-overlapping chunks that hold it."""
+    batch_steps = _CPU_BATCH_STEPS if head.device.type == "cpu" else _GPU_BATCH_STEPS
     group: list[VideoFeatures] = []
     steps = 0
     for video in videos:
         group.append(video)
         steps += video.features.shape[0] * video.features.shape[1]
-        if steps >= 4 * _BATCH_STEPS:
-            yield from _score_group(head, group, chunk_steps)
+        if steps >= 4 * batch_steps:
+            yield from _score_group(head, group, chunk_steps, batch_steps)
             group, steps = [], 0
-    yield from _score_group(head, group, chunk_steps)
+    yield from _score_group(head, group, chunk_steps, batch_steps)
 
 
 @torch.no_grad()
-def _score_group(head: Head, videos: list[VideoFeatures], chunk_steps: int) -> list[VideoScores]:
+def _score_group(
+    head: Head, videos: list[VideoFeatures], chunk_steps: int, batch_steps: int
+) -> list[VideoScores]:
     head.eval()
     chunks = []
     for number, video in enumerate(videos):
@@ -52,7 +56,7 @@ def _score_group(head: Head, videos: list[VideoFeatures], chunk_steps: int) -> l
     seen = [np.zeros(len(video.timeline)) for video in videos]
     sums: list[dict[str, np.ndarray]] = [{} for _ in videos]
     while chunks:
-        batch = [chunks.pop() for _ in range(min(len(chunks), max(_BATCH_STEPS // len(chunks[-1][2]), 1)))]
+        batch = [chunks.pop() for _ in range(min(len(chunks), max(batch_steps // len(chunks[-1][2]), 1)))]
         scores = head(*padded([crop for _, _, crop in batch], head.device))
         outputs = {
             name: tensor.cpu().numpy() for name in _OUTPUTS if (tensor := getattr(scores, name)) is not None
