@@ -10,6 +10,7 @@ Item = TypeVar("Item")
 
 
 def progress_bar(description: str, total: float, shown: bool, done: float = 0) -> tqdm:
+    """Make a bar that shows the share done and the time left."""
     return tqdm(
         desc=description,
         total=total,
@@ -23,6 +24,7 @@ def progress_bar(description: str, total: float, shown: bool, done: float = 0) -
 
 
 def tracked(items: Collection[Item], description: str, shown: bool) -> Iterator[Item]:
+    """Yield the items while a bar counts them."""
     with progress_bar(description, len(items), shown) as bar:
         for item in items:
             yield item

@@ -27,7 +27,7 @@ class Timeline:
 
     @classmethod
     def from_starts(cls, start_frames: np.ndarray, edge_seconds: np.ndarray) -> "Timeline":
-        """Snippets that each last until the next begins, and the last until the video ends.
+        """Make snippets that each last until the next begins, and the last until the video ends.
 
         `edge_seconds` is (frames + 1,): when each frame appears, then when the last one ends.
         """
@@ -37,6 +37,7 @@ class Timeline:
 
     @classmethod
     def strided(cls, edge_seconds: np.ndarray, stride_frames: int) -> "Timeline":
+        """Make snippets that start every `stride_frames` frames."""
         return cls.from_starts(np.arange(0, len(edge_seconds) - 1, stride_frames), edge_seconds)
 
     def __len__(self) -> int:
@@ -44,6 +45,7 @@ class Timeline:
 
     @property
     def frame_count(self) -> int:
+        """How many frames the video has."""
         return int(self.frames[-1, 1])
 
     @property
@@ -52,11 +54,11 @@ class Timeline:
         return np.append(self.frames[:, 0], self.frame_count)
 
     def per_frame(self, values: np.ndarray) -> np.ndarray:
-        """(snippets, ...) to (frames, ...)."""
+        """Repeat each snippet's value for its frames: (snippets, ...) to (frames, ...)."""
         return np.repeat(values, np.diff(self.frame_edges), axis=0)
 
     def frame_range(self, interval: Interval) -> tuple[int, int]:
-        """The frames of an annotated event. Times past the end continue at the video's mean rate."""
+        """Return the frames of an annotated event. Times past the end continue at the video's mean rate."""
         points = np.array([interval.start, interval.end])
         if interval.unit == "seconds":
             edges = np.append(self.seconds[:, 0], self.seconds[-1, 1])
@@ -67,20 +69,23 @@ class Timeline:
 
 
 def folder_edge_seconds(frame_count: int, fps: float | None) -> np.ndarray:
-    """(frames + 1,): when each of a folder's frames appears, then when the last one ends."""
+    """Return when each of a folder's frames appears, then when the last one ends: (frames + 1,)."""
     return np.arange(frame_count + 1) / (fps or DEFAULT_FPS)
 
 
 def segment_starts(frame_count: int, segments: int) -> np.ndarray:
-    """Frame f is in segment `f * segments // frame_count`. With too few frames, some segments are empty."""
-    return -(-np.arange(segments) * frame_count // segments)
+    """Return each segment's first frame. Frame f is in segment `f * segments // frame_count`.
+
+    With too few frames, some segments are empty.
+    """
+    return (np.arange(segments) * frame_count + segments - 1) // segments  # rounded up
 
 
 def sultani_edges(snippet_count: int, segments: int = 32) -> np.ndarray:
-    """(segments + 1,): his edges, spread evenly from the first snippet to the last, halves rounded up."""
+    """Return Sultani's (segments + 1,) edges: evenly from first snippet to last, halves rounded up."""
     return np.floor(np.linspace(0, snippet_count - 1, segments + 1) + 0.5).astype(int)
 
 
 def runs(flags: np.ndarray) -> np.ndarray:
-    """(N,) bool to (runs, 2): the start and excluded end of each run of True."""
+    """Find the start and excluded end of each run of True: (N,) bool to (runs, 2)."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)

@@ -13,13 +13,13 @@ _NAME_TEMPLATES = ("a photo of {}.", "a video still of {}.", "surveillance camer
 
 
 def name_prompts(name: str) -> list[str]:
-    """`RoadAccidents` as 'a photo of road accidents.' and the like."""
+    """Make prompts from a class's name, such as 'a photo of road accidents.' for `RoadAccidents`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]+", " ", name).lower()
     return [template.format("an ordinary scene" if name == NORMAL else words) for template in _NAME_TEMPLATES]
 
 
 def describe(names: Sequence[str], own: Mapping[str, list[str]] | None = None) -> Descriptions:
-    """For `normal` and each name: the user's sentences, else the shipped ones, else the name's prompts."""
+    """Choose sentences for `normal` and each name: the user's, else the shipped, else the name's prompts."""
     known = _shipped_by_key()
     known |= {class_key(name): sentences for name, sentences in (own or {}).items() if sentences}
     anomalies = {class_key(name): name for name in names if class_key(name) != NORMAL}
@@ -27,7 +27,10 @@ def describe(names: Sequence[str], own: Mapping[str, list[str]] | None = None) -
 
 
 def shipped_classes() -> list[str]:
-    """What to look for when the user names nothing. A bicycle is an anomaly only on ShanghaiTech's campus."""
+    """List the classes to look for when the user names none.
+
+    ShanghaiTech's is not among them: a bicycle is an anomaly only on its campus.
+    """
     return [name for name in _shipped() if name not in (NORMAL, "campus anomaly")]
 
 

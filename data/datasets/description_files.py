@@ -35,7 +35,9 @@ _CHAT_OPENING = re.compile(
 )
 _BULLET = re.compile(r"^(\s*)(?:[*\u2022\u2013]|\d+[.)])\s+")
 _BOLD_KEY = re.compile(r"^(\s*(?:- )?)\*\*(.+?)(?:\*\*:|:\*\*)")
+# `key: value`, where neither is quoted or bracketed.
 _PLAIN_VALUE = re.compile(r"""(\s*(?:- +)?[^\s"'\[{#][^:]*: +)([^\s"'\[{|>#].*)""")
+# `gate #3` and `door #b`, but not `#1. first` or a `#` after a closing quote, which start comments.
 _HASH_IN_SENTENCE = re.compile(r"""(?<=\S )#(?= ?\d+\b(?![.)]))(?<!["'\]:] #)|(?<=\w )#(?=\w)""")
 # Characters from Unicode's private area stand in for a sentence's `#` and `:` while YAML is parsed.
 _HASH, _COLON = "\ue000", "\ue001"

@@ -63,7 +63,7 @@ def _point(text: str) -> float:
     """A frame number, or a time in seconds."""
     text = text.replace(",", ".").casefold()
     if ":" in text:
-        return sum(float(part) * 60**power for power, part in enumerate(reversed(text.split(":"))))
-    return sum(
-        float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(r"([\d.]+)\s*([hms]?)", text)
-    )
+        seconds_first = reversed(text.split(":"))
+        return sum(float(part) * 60**power for power, part in enumerate(seconds_first))
+    amounts = re.findall(r"([\d.]+)\s*([hms]?)", text)
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in amounts)

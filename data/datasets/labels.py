@@ -61,7 +61,7 @@ _PUNCTUATION = " \t\n\xa0.!?:*'\"`[]\u2013\u2014\u2018\u2019\u201c\u201d"
 
 @lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
-    """The same for `RoadAccidents`, `road accidents` and `road_accidents`."""
+    """Return a key that is the same for `RoadAccidents`, `road accidents` and `road_accidents`."""
     # macOS spells a folder's accents in two characters, and some keyboards type full-width letters.
     return re.sub(r"[\s\u200b\ufeff_-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
@@ -73,7 +73,7 @@ def words_of(name: str) -> list[str]:
 
 
 def telling_words(name: str) -> list[str]:
-    """The words of a name that can tell a class or a split."""
+    """List a name's words without numbers and fillers such as `videos`."""
     return [word for word in words_of(name) if word not in FILLER_WORDS and not word.isdecimal()]
 
 
@@ -106,6 +106,7 @@ def is_missing(text: str) -> bool:
 
 
 def is_number(name: str) -> bool:
+    """Whether a label is a whole number."""
     return bool(_NUMBER.fullmatch(name))
 
 
@@ -138,7 +139,7 @@ def is_negative(name: str, normal_keys: Collection[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def names_in(text: str) -> tuple[str, ...]:
-    """The names in a label as typed: `fire+fight`, `fire, fight.` and `['fire', 'fight']` hold two."""
+    """Split a label as typed into names: `fire+fight`, `fire, fight.` and `['fire', 'fight']` hold two."""
     if re.search(r"[\x00-\x08\x0e-\x1f]", text):  # it would look like another class, and not be it
         raise InputError(f"label {text!r} holds a control character; type it again")
     if number := _NUMBER.fullmatch(text.strip()):  # spreadsheets write 1 as 1.0 or 1,0
@@ -148,7 +149,7 @@ def names_in(text: str) -> tuple[str, ...]:
 
 
 def anomaly_classes(names: Iterable[str], normal_keys: Collection[str] = ()) -> tuple[str, ...]:
-    """The distinct anomaly classes among one video's names: none if they say that it is normal."""
+    """Return the distinct anomaly classes among one video's names: none if it is normal."""
     distinct = {class_key(name): name for name in names}
     anomalies = [name for key, name in distinct.items() if key not in normal_keys and not is_normal(name)]
     if anomalies and len(anomalies) < len(distinct):
@@ -157,6 +158,6 @@ def anomaly_classes(names: Iterable[str], normal_keys: Collection[str] = ()) -> 
 
 
 def parse_labels(text: str) -> tuple[str, ...] | None:
-    """`fire+fight` gives both, `normal` gives none, and an empty text or `N/A` means unlabelled."""
+    """Read a label's anomaly classes: none for `normal`, and None for an empty text or `N/A`."""
     names = [name for name in names_in(text) if not is_missing(name)]
     return anomaly_classes(names) if names else None

@@ -17,7 +17,7 @@ _FOOTER = re.compile(r"```|(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 def read_manifest(path: Path) -> list[Video]:
-    """The videos of a manifest. Labels such as `1` and `N/A` are left for `resolve_labels`."""
+    """Read a manifest's videos. Labels such as `1` and `N/A` are left for `resolve_labels`."""
     videos: dict[str, tuple[int, Video]] = {}
     folder = path.absolute().parent
     for line, cells in _rows(path):

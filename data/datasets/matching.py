@@ -14,16 +14,18 @@ MISSING = "is missing; add it under its id or its file name"
 
 
 def without_suffix(name: str) -> str:
-    """Only a video extension goes: XD-Violence's names hold other dots."""
+    """Remove a video's extension, and no other: XD-Violence's names hold more dots."""
     suffix = PurePosixPath(name).suffix
     return name.removesuffix(suffix) if suffix.lower() in VIDEO_SUFFIXES else name
 
 
 def stem(name: str) -> str:
+    """Return `a` for `site/fire/a.mp4`."""
     return without_suffix(name.rpartition("/")[2])
 
 
 def folder_and_stem(name: str) -> str:
+    """Return `fire/a` for `site/fire/a.mp4`."""
     return without_suffix("/".join(name.split("/")[-2:]))
 
 
@@ -43,7 +45,7 @@ def _belongs_elsewhere(name: str, video_id: str, folders: set[str]) -> bool:
 
 
 def match_names(video_ids: Sequence[str], names: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
-    """Each id's name, and for each id without one, why.
+    """Pair ids with names. Return each id's name, and for each id without one, why.
 
     Tries the id, then the id without its extension, then its last folder and file stem, then the stem alone.
     A name in the folder of other videos is theirs: cameras number their files alike.
@@ -58,14 +60,14 @@ def match_names(video_ids: Sequence[str], names: Iterable[str]) -> tuple[dict[st
         for name in sorted(free):
             candidates[form(name.replace("\\", "/"))].append(name)
         waiting = [video_id for video_id in video_ids if video_id not in matched]
-        claims = Counter(map(form, waiting))
+        videos_per_form = Counter(map(form, waiting))
         for video_id in waiting:
             found = [
                 name
                 for name in candidates.get(form(video_id), [])
                 if not _belongs_elsewhere(name, video_id, folders)
             ]
-            if len(found) == 1 == claims[form(video_id)]:
+            if len(found) == 1 == videos_per_form[form(video_id)]:
                 matched[video_id] = found[0]
                 free.remove(found[0])
             elif found:

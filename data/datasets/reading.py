@@ -53,7 +53,7 @@ def read_datasets(
 
 
 def dataset_name(dataset: DatasetLike) -> str:
-    """What messages call a dataset."""
+    """Return what messages call a dataset."""
     return str(dataset) if isinstance(dataset, str | os.PathLike) else "the dataset"
 
 
@@ -177,7 +177,7 @@ def _merged(first: Video, again: Video) -> Video:
 
 
 def ids_below_common_folder(paths: Sequence[PurePath]) -> list[str]:
-    """Absolute paths without the folders that all share. Paths on different drives stay whole."""
+    """Turn absolute paths into ids by dropping the folders that all share."""
     levels = zip(*(path.parent.parts for path in paths), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return [type(path)(*path.parts[shared:]).as_posix() for path in paths]

@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,7 +19,7 @@ _DRAWS = 200
 def training_split(
     videos: Sequence[Video], source: str, val_fraction: float, seed: int
 ) -> tuple[list[Video], list[Video]]:
-    """Training and validation videos, in id order. Rows without a split train; test rows are in neither."""
+    """Choose the training and validation videos, in id order. Those without a split may be either."""
     usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
     if not usable:
         raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
@@ -45,6 +45,7 @@ def training_split(
 
 
 def require_both_kinds(videos: Sequence[Video], source: str, role: str) -> None:
+    """Refuse a set of videos unless it has both normal and anomalous ones."""
     if not any(video.labels for video in videos):
         raise InputError(f"{source}: no anomalous {role} videos; add some, labelled with their class")
     if all(video.labels for video in videos):
@@ -62,8 +63,11 @@ def _hold_out(
     for video in videos:
         groups[("group", video.group) if video.group else ("video", video.id)].append(video)
     classes = ["", *sorted({name for video in videos for name in video.labels or ()})]  # "" is normal
-    tallies = [Counter(name for v in members for name in v.labels or [""]) for members in groups.values()]
-    counts = np.array([[tally[name] for name in classes] for tally in tallies])  # (groups, classes)
+    counts = np.zeros((len(groups), len(classes)), int)
+    for index, group_videos in enumerate(groups.values()):
+        for video in group_videos:
+            for name in video.labels or [""]:
+                counts[index, classes.index(name)] += 1
     totals = counts.sum(axis=0)
 
     random = np.random.default_rng(seed)
@@ -80,12 +84,15 @@ def _hold_out(
             f"{source}: too few independent videos to hold any out for validation; give normal videos and "
             "an anomaly class at least two videos or groups each, or mark some rows `val` in the split column"
         )
-    members = list(groups.values())
-    held_ids = {video.id for group in best_groups for video in members[group]}
-    return [v for v in videos if v.id not in held_ids], [v for v in videos if v.id in held_ids]
+    videos_by_group = list(groups.values())
+    held_ids = {video.id for group in best_groups for video in videos_by_group[group]}
+    train = [video for video in videos if video.id not in held_ids]
+    val = [video for video in videos if video.id in held_ids]
+    return train, val
 
 
-def rows_of_split(videos: Sequence[Video], source: str, split: str) -> list[Video]:
+def videos_of_split(videos: Sequence[Video], source: str, split: str) -> list[Video]:
+    """Return the videos of `train`, `val`, `test` or `all`. A video without a split is in `train`."""
     if (split := split.lower()) not in ("train", "val", "test", "all"):
         raise InputError(f"unknown split '{split}'; use train, val, test or all")
     chosen = [video for video in videos if split in ("all", video.split or "train")]
@@ -95,10 +102,10 @@ def rows_of_split(videos: Sequence[Video], source: str, split: str) -> list[Vide
 
 
 def evaluation_split(videos: Sequence[Video], source: str, split: str | None) -> list[Video]:
-    """By default the test rows, or every row if none has a split."""
-    chosen = rows_of_split(
-        videos, source, split or ("test" if any(video.split for video in videos) else "all")
-    )
+    """Choose the videos to evaluate on: by default the test split, or all if none has a split."""
+    if not split:
+        split = "test" if any(video.split for video in videos) else "all"
+    chosen = videos_of_split(videos, source, split)
     require_labels(chosen, source)
     if all(video.labels and not video.events for video in chosen):
         raise InputError(

@@ -71,10 +71,10 @@ def require_frame_rate(fps: object) -> None:
 
 
 def class_names(videos: Iterable[Video]) -> list[str]:
-    """The anomaly classes, in order."""
+    """List the videos' anomaly classes in order."""
     return sorted({name for video in videos for name in video.labels or ()}, key=class_key)
 
 
 def label_vector(video: Video, classes: Sequence[str]) -> list[bool]:
-    """Which of `classes`, `normal` first, the video has."""
+    """Say which of `classes`, `normal` first, the video has."""
     return [not video.labels, *(name in (video.labels or ()) for name in classes[1:])]

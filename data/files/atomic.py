@@ -1,4 +1,4 @@
-"""Reading text, and writing files so that an interruption never leaves half of one."""
+"""Whole files: reading text, listing a folder, and writing so that an interruption leaves no half file."""
 
 import io
 import math
@@ -50,7 +50,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def remove_abandoned_partials(folder: Path, age_seconds: float = _ABANDONED_SECONDS) -> None:
-    """What `atomic_path` leaves when its process is killed. A recent one may be another job's."""
+    """Delete what `atomic_path` left when its process was killed. A recent file may be another job's."""
     for partial in folder.glob(f".{'[0-9a-f]' * 16}.partial"):
         with suppress(OSError):
             if time.time() - partial.stat().st_mtime >= age_seconds:
@@ -58,17 +58,19 @@ def remove_abandoned_partials(folder: Path, age_seconds: float = _ABANDONED_SECO
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Write a file whole or not at all."""
     with atomic_path(path) as partial:
         partial.write_bytes(content)
 
 
 def refuse_file(folder: Path) -> None:
+    """Refuse a path that is needed as a folder but is a file."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, but a folder is needed; choose another path")
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    """What a folder holds, in name order, without hidden and `._` files; nothing if it does not exist."""
+    """List a folder in name order, without hidden and `._` files; nothing if it does not exist."""
     refuse_file(folder)
     if not folder.exists():
         return []

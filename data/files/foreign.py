@@ -10,7 +10,7 @@ from .atomic import write_bytes
 
 
 def map_array(path: Path) -> np.ndarray:
-    """A `.npy` file of numbers. Only its header is read until the values are used; nothing is unpickled."""
+    """Map a `.npy` file of numbers. Only its header is read at first, and nothing is unpickled."""
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except OSError as error:
@@ -27,7 +27,7 @@ def map_array(path: Path) -> np.ndarray:
 
 
 def write_new(path: Path, content: bytes, overwrite: bool) -> None:
-    """A file that is already there with other content is replaced only with `overwrite`."""
+    """Write a file. One that is already there with other content is replaced only with `overwrite`."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder, but a file goes here; choose another path")
     if overwrite or not path.exists():

@@ -30,7 +30,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def require_free(folder: Path, command: str, file_names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
-    """A command replaces its own earlier results, but never files that it did not write, nor its `inputs`."""
+    """Refuse a folder where `command` would replace files that it did not write, or its own `inputs`."""
     refuse_file(folder)
     own = _claimed(_marker(folder, command))
     for name in sorted(set(file_names) - own):
@@ -43,13 +43,13 @@ def require_free(folder: Path, command: str, file_names: Iterable[str], inputs: 
 
 
 def claim_folder(folder: Path, command: str, file_names: Collection[str]) -> None:
-    """Just before they are written, a hidden marker lists them, so an interrupted command knows them."""
+    """Record the files that `command` is about to write, so that it knows them even if interrupted."""
     require_free(folder, command, file_names)
     _record(folder, command, _claimed(_marker(folder, command)).union(file_names))
 
 
 def claimed_names(folder: Path) -> set[str]:
-    """What any command has written directly in `folder`."""
+    """Return the names that any command has claimed in `folder`."""
     return {name for marker in folder.glob(_marker(folder, "*").name) for name in _claimed(marker)}
 
 

@@ -18,7 +18,7 @@ def relative_path(path: PathLike, start: PathLike) -> Path | None:
 
 
 def output_paths(folder: Path, video_ids: Iterable[str], suffix: str) -> dict[str, Path]:
-    """`folder/<id><suffix>` for each id. Absolute ids and ids with `..` stay inside `folder`."""
+    """Return `folder/<id><suffix>` for each id. Absolute ids and ids with `..` stay inside `folder`."""
     owners: dict[Path, str] = {}
     for video_id in video_ids:
         parts = re.split(r"[/\\]", re.sub(r"^([A-Za-z]):(?=/)", r"\1", video_id) + suffix)

@@ -48,6 +48,7 @@ def parse_text(text: str, path: Path, *, as_text: bool = False) -> Any:
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
+    """Read a YAML or JSON file of `name: value` pairs."""
     text = re.sub(r"(?m)^```\w*\s*?$", "", read_text(path))  # a language model's answer comes fenced
     content = parse_text(text, path)
     if not isinstance(content, dict | None):
@@ -56,7 +57,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
 
 
 def validated(model: type[Model], values: Mapping[str, Any], source: object) -> Model:
-    """`model(**values)`; an error names `source`, the setting, and what would be accepted."""
+    """Build `model` from `values`. An error names `source`, the setting, and what would be accepted."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -83,7 +84,7 @@ def _setting_names(model: type[BaseModel]) -> list[str]:
 
 
 def differences(have: Mapping[str, Any], want: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """One `field: have, not want` for each field in which two JSON objects differ."""
+    """List one `field: have, not want` for each field in which two JSON objects differ."""
     found = []
     for key in dict.fromkeys([*have, *want]):
         left, right = have.get(key), want.get(key)

@@ -1,25 +1,23 @@
-"""Finding each video's feature files, and working out how they are laid out."""
+"""Finding each video's feature files, and the layout that their names follow."""
 
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mode
 
 from ..datasets.matching import match_names
 from ..errors import InputError, some_of
 from ..files.walking import files_below
-from .formats import LAYOUTS, STREAMS, STRIDE_FRAMES, Layout, stream_layout
-from .sampling import Sampling, mostly_fits
+from .formats import LAYOUTS, STREAMS, Layout, stream_layout
 
 log = logging.getLogger(__name__)
-
-_TEN_CROPS = 10
 
 
 @dataclass(frozen=True)
 class Found:
+    """The feature files that were found for a dataset's videos."""
+
     layout: Layout
     files: dict[str, dict[int, Path]]
     """Each video's files by crop number; a file that holds every crop is under 0."""
@@ -28,11 +26,12 @@ class Found:
 
     @property
     def paths(self) -> set[Path]:
+        """Every video's files."""
         return {path for own in self.files.values() for path in own.values()}
 
 
 def find_files(folder: Path, video_ids: Sequence[str], layout: Layout | None, stream: str | None) -> Found:
-    """Without a `layout`, the one that serves most videos. Files that belong to no video are ignored.
+    """Find each video's files, in `layout` or else in the one that serves most videos.
 
     The names of `xd` and `vadclip` files are alike, so both are found as `xd`.
     Without a `stream`, video_features' files are those of `rgb`, or else of the only stream that is there.
@@ -84,30 +83,9 @@ def _matched(paths: Mapping[str, Path], video_ids: Sequence[str], layout: Layout
 
 
 def usual_crop_files(found: Found) -> list[int]:
-    """The crop numbers that most videos have files for; among equally common sets, the largest."""
+    """Return the crop numbers that most videos have files for; of equally common sets, the largest."""
     counts = Counter(tuple(sorted(files)) for files in found.files.values())
     usual = max(counts, key=lambda crops: (counts[crops], len(crops)))
     if richer := [video_id for video_id, files in found.files.items() if set(files) > set(usual)]:
         log.warning("%s: only the crops that most videos have are imported, %s", some_of(richer), list(usual))
     return list(usual)
-
-
-def crops_come_first(files: Sequence[tuple[tuple[int, ...], int | None]], layout: Layout) -> bool:
-    """Whether files are (10, rows, dim), as some extractors save them, given each one's shape and frames."""
-    stacked = [(shape, frames) for shape, frames in files if len(shape) == 3]
-    if not stacked or mode(shape[0] for shape, _ in stacked) != _TEN_CROPS:
-        return False
-    second = mode(shape[1] for shape, _ in stacked)
-    if second > _TEN_CROPS:
-        return True
-    per_snippet = Sampling(stride_frames=STRIDE_FRAMES)
-    first_fits, second_fits = (
-        mostly_fits(per_snippet, [(shape[axis], frames) for shape, frames in stacked if frames])
-        for axis in (0, 1)
-    )
-    if first_fits != second_fits:
-        return second_fits
-    # Videos differ in their rows, not in their crops.
-    first_agree = sum(shape[0] == _TEN_CROPS for shape, _ in stacked)
-    second_agree = sum(shape[1] == second for shape, _ in stacked)
-    return first_agree > second_agree or (layout.name == "rtfm" and second != _TEN_CROPS and not first_fits)

@@ -1,7 +1,8 @@
 """The folder of an export, which may also hold the user's files and other stores' exports.
 
 Names alone cannot tell these apart: a user may replace one of our files, or own the very file that we would
-write, as when published features are exported to where they came from. So the record holds checksums.
+write, as when published features are exported to where they came from. So the record holds checksums,
+where that of `files.ownership` holds only names.
 """
 
 import hashlib
@@ -46,6 +47,7 @@ class ExportFolder:
             write_bytes(self._path / _RECORD_NAME, json.dumps(record).encode())
 
     def write(self, path: Path, content: bytes) -> None:
+        """Write a file unless it is already there, and note it as ours unless it is the user's."""
         name, sha256 = path.relative_to(self._path).as_posix(), hashlib.sha256(content).hexdigest()
         found, earlier = _sha256(path), self._record.get(name)
         untouched = earlier is not None and earlier.sha256 == found

@@ -3,13 +3,13 @@
 import hashlib
 import json
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from ..datasets.labels import NORMAL, is_negative, split_named
 from ..datasets.reading import DatasetLike, dataset_name, read_dataset
 from ..datasets.video import Video
 from ..errors import InputError, some_of
@@ -17,6 +17,7 @@ from ..files.atomic import PathLike
 from ..files.paths import output_paths, relative_path
 from ..progress import tracked
 from ..store.shard import Entry, VideoFeatures
+from ..store.spec import ImportedSpec
 from ..store.store import Store
 from .export_folder import ExportFolder
 from .formats import SEGMENTS, STRIDE_FRAMES, Layout, array_content, is_xd_violence, layout_named
@@ -91,15 +92,13 @@ def _stored_videos(
 ) -> dict[str, Video]:
     """Return the dataset's videos whose features are current, by id, and add the others to `failed`."""
     videos = read_dataset(dataset, normal=normal)
-    imported = "imported" in (store.recipe or {})  # then the store knows the features' files, not the videos
+    imported = isinstance(store.spec, ImportedSpec)  # then it knows the features' files, not the videos
     for video in videos:
         if video.id not in store:
             failed[video.id] = f"{video.id}: not in {store.path}; {'import' if imported else 'extract'} it"
-        elif (
-            not imported
-            and video.path.exists()
-            and not store.entries[video.id].fingerprint.matches(video.path)
-        ):
+            continue
+        can_compare = not imported and video.path.exists()
+        if can_compare and not store.entries[video.id].fingerprint.matches(video.path):
             failed[video.id] = f"{video.path}: has changed since it went into {store.path}; extract it again"
     if len(failed) == len(videos):
         reasons = some_of(failed.values(), 1)
@@ -110,7 +109,7 @@ def _stored_videos(
 
 
 def _require_one_label_each(store: Store, entries: Sequence[Entry]) -> None:
-    """A store keeps a relabelled video under both ids, and cannot tell which of them is right."""
+    """Refuse a store that has one video under two labels, since it cannot tell which is right."""
     ids_by_content = defaultdict(list)
     for entry in entries:
         ids_by_content[entry.fingerprint.sha256].append(entry.id)
@@ -132,9 +131,9 @@ def _apparent_label(video_id: str) -> str:
     if is_xd_violence(video_id):
         return path.name.rpartition("_label_")[2]
     # UCF-Crime itself has some videos in two of its folders of normal videos.
-    if re.search(r"(^|[\W_])normal", path.parent.name.casefold()):
-        return "normal"
-    return str(path.parent)
+    if is_negative(path.parent.name, ()):
+        return NORMAL
+    return "/".join(name for name in path.parent.parts if not split_named(name))
 
 
 def _origin(store: Store, folder: Path, layout: Layout) -> str:
@@ -176,7 +175,7 @@ def _paths(store: Store, entries: Sequence[Entry], folder: Path, layout: Layout)
 
 
 def _warn_of_departures(store: Store, entries: Sequence[Entry], layout: Layout) -> None:
-    """Such files are sound, and useful to someone who is trying a new encoder in another project's code."""
+    """Warn of sizes other than the published ones. Such files still serve to try a new encoder."""
     if layout.dim is None:
         return
     departures = []
@@ -185,9 +184,8 @@ def _warn_of_departures(store: Store, entries: Sequence[Entry], layout: Layout) 
     if layout.crop_counts and store.crops not in layout.crop_counts:
         departures.append(f"{' or '.join(map(str, layout.crop_counts))} crops, not {store.crops}")
     per_snippet = Sampling(stride_frames=STRIDE_FRAMES)
-    if not layout.text and not all(
-        per_snippet.fits(each.snippet_count, each.frame_count) for each in entries
-    ):
+    has_stride = all(per_snippet.fits(each.snippet_count, each.frame_count) for each in entries)
+    if not layout.text and not has_stride:
         departures.append(f"a row for every {STRIDE_FRAMES} frames")
     if departures:
         log.warning("%s: code for the %s layout expects %s", store.path, layout.name, "; ".join(departures))

@@ -26,6 +26,8 @@ STREAMS = ("rgb", "flow", "clip", "resnet", "timm", "r21d", "s3d")
 
 @dataclass(frozen=True)
 class Layout:
+    """How one project names its feature files, and what it expects in them."""
+
     name: str
     file_name: Callable[[str], str]
     """A video id as the start of its files' names."""
@@ -43,14 +45,16 @@ class Layout:
 
     @property
     def file_per_crop(self) -> bool:
+        """Whether each crop has a file of its own."""
         return "{crop}" in self.suffix
 
     @property
     def text(self) -> bool:
+        """Whether the files are text, not `.npy`."""
         return self.suffix.endswith(".txt")
 
     def parse(self, file_name: str) -> tuple[str, int | None] | None:
-        """The video name and the crop number in a file's name, if it is one of this layout's."""
+        """Return the video name and the crop number in a file's name, if it is one of this layout's."""
         match = re.fullmatch(self.pattern, file_name, re.IGNORECASE)
         if not match:
             return None
@@ -90,6 +94,7 @@ LAYOUTS = {
 
 
 def layout_named(name: str) -> Layout:
+    """Return a layout by its name, or refuse the name."""
     if name not in LAYOUTS:
         raise InputError(f"unknown layout '{name}'; use {', '.join(LAYOUTS)}")
     return LAYOUTS[name]
@@ -106,7 +111,7 @@ def array_content(array: np.ndarray, as_text: bool = False) -> bytes:
 
 
 def file_shape(path: Path, layout: Layout) -> tuple[int, ...]:
-    """Two or three sizes above zero, found without parsing the values."""
+    """Return a file's two or three sizes, all above zero, without parsing its values."""
     shape: tuple[int, ...]
     if layout.text:
         lines = [line for line in read_text(path).splitlines() if line.strip()]
@@ -124,7 +129,7 @@ def file_shape(path: Path, layout: Layout) -> tuple[int, ...]:
 
 
 def file_values(path: Path, layout: Layout) -> np.ndarray:
-    """Finite float32 values, in the file's own shape."""
+    """Read finite float32 values in the file's own shape."""
     with warnings.catch_warnings(action="ignore"):  # an overflow is reported below
         if layout.text:
             lines = read_text(path).splitlines()

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..datasets.matching import MISSING
 from ..datasets.reading import DatasetLike, read_dataset
 from ..datasets.video import Video
@@ -18,20 +16,19 @@ from ..errors import InputError, some_of
 from ..files.atomic import PathLike
 from ..progress import tracked
 from ..store.fingerprint import Fingerprint
-from ..store.shard import DamagedShardError, Entry, VideoFeatures
+from ..store.shard import VideoFeatures
 from ..store.store import Store, StoreWriter
-from ..timeline import FrameTimes, Timeline
+from ..timeline import FrameTimes
 from .discovery import Found, find_files, usual_crop_files
 from .feature_set import FeatureSet
-from .formats import CLIP_DIM, VIDEO_FEATURES, Layout, file_shape, layout_named
+from .formats import CLIP_DIM, VIDEO_FEATURES, layout_named
 from .sampling import Sampling, infer_sampling, mostly_fits
-from .video_features import Clock, Extent, read_clock, stream_sampling, timing_paths
+from .video_features import stream_sampling
+from .video_files import VideoFiles, examine_files, stored_timeline
 
 log = logging.getLogger(__name__)
 
 _ENCODERS = {"clip": "ViT-B-16-quickgelu", "unknown": "unknown"}
-# An entry's device: where its video was decoded for its times, if it was.
-_DECODED, _NOT_DECODED = "cpu", "none"
 
 
 @dataclass
@@ -52,41 +49,8 @@ class Import:
     elapsed_seconds: float = 0.0
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON values."""
         return {**vars(self), "store": str(self.store.path)}
-
-
-@dataclass
-class _Source:
-    """A video's feature files, and what is known before their values are read."""
-
-    video: Video
-    paths: list[Path]
-    timing_paths: list[Path]
-    shape: tuple[int, ...]
-    frame_count: int | None
-    clock: Clock | None = None
-    entry: Entry | None = None
-    """The store's, if it was made from these very files."""
-    stored_timeline: Timeline | None = None
-    """That entry's, if the store can still read it."""
-    edge_seconds: np.ndarray | None = None
-    """(frames + 1,), if the video was read."""
-
-    @property
-    def read_earlier(self) -> bool:
-        return self.entry is not None and self.entry.device == _DECODED
-
-    @property
-    def fps(self) -> float | None:
-        """The video's mean rate as it was read, or else as it is stated."""
-        if self.edge_seconds is not None:
-            return (len(self.edge_seconds) - 1) / float(self.edge_seconds[-1] - self.edge_seconds[0])
-        if self.entry and self.read_earlier:
-            return self.entry.frame_count / self.entry.duration_seconds
-        return self.video.fps
-
-    def extent(self, files: FeatureSet) -> Extent:
-        return Extent(files.row_count(self.shape), self.frame_count, self.fps, self.clock)
 
 
 def import_features(
@@ -128,13 +92,7 @@ def import_features(
     video_ids = [video.id for video in videos]
     found = find_files(folder, video_ids, layout_named(layout) if layout else None, stream)
     result = Import(store, found.layout.name)
-    for video_id, reason in found.unmatched.items():
-        if reason != MISSING or video_id not in store:
-            result.failed[video_id] = f"{folder}: {video_id} {reason}"
-        elif _stored_timeline(store, video_id) is None:
-            result.failed[video_id] = f"{folder}: {video_id} is damaged in {store.path} and {reason}"
-        else:  # as when training and test features lie apart
-            result.reused.append(video_id)
+    _note_unmatched(found, folder, result)
     file_numbers = list(only_crops or usual_crop_files(found)) if found.layout.file_per_crop else [0]
     sources = _sources(videos, found, file_numbers, result, progress)
     if sources := _measured(sources, frame_times, result, need_rates=bool(found.layout.stream)):
@@ -180,7 +138,7 @@ def _check_options(
 
 @contextmanager
 def _noting_failure(video: Video, result: Import) -> Iterator[None]:
-    """One video's trouble does not stop the others."""
+    """Record one video's trouble in the result, so that it does not stop the others."""
     try:
         yield
     except InputError as error:
@@ -189,17 +147,21 @@ def _noting_failure(video: Video, result: Import) -> Iterator[None]:
         result.failed[video.id] = f"{error.filename}: {error.strerror}; check the file and its permissions"
 
 
-def _stored_timeline(store: Store, video_id: str) -> Timeline | None:
-    """Read a stored video, which checks it, and return its timeline; None if it is damaged."""
-    try:
-        return store[video_id].timeline
-    except DamagedShardError:
-        return None
+def _note_unmatched(found: Found, folder: Path, result: Import) -> None:
+    """Fail the videos that have no files, unless the store already holds them whole."""
+    store = result.store
+    for video_id, reason in found.unmatched.items():
+        if reason != MISSING or video_id not in store:
+            result.failed[video_id] = f"{folder}: {video_id} {reason}"
+        elif stored_timeline(store, video_id) is None:
+            result.failed[video_id] = f"{folder}: {video_id} is damaged in {store.path} and {reason}"
+        else:  # as when training and test features lie apart
+            result.reused.append(video_id)
 
 
 def _sources(
     videos: list[Video], found: Found, file_numbers: list[int], result: Import, progress: bool
-) -> list[_Source]:
+) -> list[VideoFiles]:
     sources = []
     for video in tracked([video for video in videos if video.id in found.files], "check", progress):
         files = found.files[video.id]
@@ -210,7 +172,7 @@ def _sources(
                     f"add what is missing, or choose among {sorted(files)} with --only-crops"
                 )
             paths = [files[number] for number in file_numbers]
-            sources.append(_source(video, paths, found.layout, result.store))
+            sources.append(examine_files(video, paths, found.layout, result.store))
     if any(source.clock for source in sources):
         for source in sources:
             if source.clock is None:
@@ -220,56 +182,24 @@ def _sources(
     return [source for source in sources if source.video.id not in result.failed]
 
 
-def _source(video: Video, paths: list[Path], layout: Layout, store: Store) -> _Source:
-    shape = file_shape(paths[0], layout)
-    source = _Source(video, paths, timing_paths(paths[0], layout.stream), shape, video.frame_count)
-    if source.timing_paths:
-        fps_path, timestamps_path = source.timing_paths
-        source.clock = read_clock(fps_path, timestamps_path, shape[0])
-    entry = store.entries.get(video.id)
-    if entry and entry.fingerprint.matches(*paths, *source.timing_paths):
-        source.entry, source.stored_timeline = entry, _stored_timeline(store, video.id)
-        # A length that was taken from timestamps depends on the rate, which may have been corrected.
-        if source.read_earlier or not layout.stream:
-            source.frame_count = video.frame_count or entry.frame_count
-    return source
-
-
 def _measured(
-    sources: list[_Source], frame_times: FrameTimes | None, result: Import, need_rates: bool
-) -> list[_Source]:
+    sources: list[VideoFiles], frame_times: FrameTimes | None, result: Import, need_rates: bool
+) -> list[VideoFiles]:
     """Read the videos of unstated length, or with `need_rates` all, unless the store has their times."""
-    waiting = [
-        source
-        for source in sources
-        if (need_rates or source.video.frame_count is None)
-        and (_folder_fps(source.video) or not source.read_earlier or source.stored_timeline is None)
-        and source.video.path.exists()
-    ]
+    waiting = [source for source in sources if source.needs_decoding(need_rates)]
     if frame_times is None or not waiting:
         return sources
     times = frame_times([source.video.path for source in waiting])
     for source in waiting:
         if isinstance(edge_seconds := times[source.video.path], InputError):
             result.failed[source.video.id] = str(edge_seconds)
-            continue
-        source.edge_seconds = edge_seconds
-        source.frame_count = source.video.frame_count or len(edge_seconds) - 1
-        fps = _folder_fps(source.video)
-        if source.frame_count != len(edge_seconds) - 1:  # the stated length counts, at the video's mean rate
-            fps = fps or source.fps
-        if fps:
-            source.edge_seconds = np.arange(source.frame_count + 1) / fps
+        else:
+            source.take_times(edge_seconds)
     return [source for source in sources if source.video.id not in result.failed]
 
 
-def _folder_fps(video: Video) -> float | None:
-    """Return the stated rate of a folder of images. A video file has its own."""
-    return video.fps if video.fps and video.path.is_dir() else None
-
-
 def _sampling(
-    sources: list[_Source], files: FeatureSet, options: Sampling, store: Store, folder: Path
+    sources: list[VideoFiles], files: FeatureSet, options: Sampling, store: Store, folder: Path
 ) -> Sampling:
     given = options if options != Sampling() else None
     # A few videos added later may be too few to tell, or of a stride that had to be given.
@@ -294,7 +224,7 @@ def _crops(files: FeatureSet, only_crops: Sequence[int] | None, folder: Path) ->
 
 
 def _recipe(files: FeatureSet, sampling: Sampling, encoder: str | None, folder: Path) -> dict[str, Any]:
-    """Crops are left out, so that a run that was trained on all of them accepts a store of one."""
+    """Make the store's recipe. It has no crops, so a run that trained on all accepts a store of one."""
     if encoder == "clip" and files.dim != CLIP_DIM:
         raise InputError(
             f"{folder}: rows have {files.dim} values, but CLIP ViT-B/16 gives {CLIP_DIM}; leave out --encoder"
@@ -307,7 +237,7 @@ def _recipe(files: FeatureSet, sampling: Sampling, encoder: str | None, folder: 
 
 
 def _store_sources(
-    sources: list[_Source], files: FeatureSet, sampling: Sampling, result: Import, progress: bool
+    sources: list[VideoFiles], files: FeatureSet, sampling: Sampling, result: Import, progress: bool
 ) -> None:
     assert result.recipe is not None
     # The recipe does not keep crops apart, so each entry says which it holds, in place of a decoder's name.
@@ -318,55 +248,15 @@ def _store_sources(
     with StoreWriter(result.store, result.recipe) as writer:
         for source in tracked(sources, "import", progress):
             with _noting_failure(source.video, result):
-                timeline = _timeline(source, files, sampling)
-                if _is_current(source, timeline):
+                timeline = source.timeline(files, sampling)
+                if source.is_stored(timeline):
                     result.reused.append(source.video.id)
                     continue
                 fingerprint = Fingerprint.of(*source.paths, *source.timing_paths)
                 values = files.read(source.paths, result.crops)
             if source.video.id in result.failed:
                 continue
-            device = _DECODED if source.edge_seconds is not None or source.read_earlier else _NOT_DECODED
-            writer.add(VideoFeatures(source.video.id, values, timeline, origin, device, fingerprint))
+            writer.add(VideoFeatures(source.video.id, values, timeline, origin, source.device, fingerprint))
             result.imported.append(source.video.id)
             if source.frame_count is None:
                 result.estimated.append(source.video.id)
-
-
-def _is_current(source: _Source, timeline: Timeline) -> bool:
-    """A corrected length or rate changes the timeline, although the files are the same."""
-    stored = source.stored_timeline
-    if stored is None or stored.frame_count != timeline.frame_count:
-        return False
-    if source.edge_seconds is None and source.read_earlier:
-        return True
-    if source.edge_seconds is not None and not source.read_earlier:
-        return False
-    return np.allclose(stored.seconds, timeline.seconds, rtol=1e-9)
-
-
-def _timeline(source: _Source, files: FeatureSet, sampling: Sampling) -> Timeline:
-    """Return when the rows are, for a video whose length agrees with them."""
-    path, extent = source.paths[0], source.extent(files)
-    fps = extent.rate(sampling)
-    stride = sampling.frames_per_row(fps)
-    if not extent.fits(sampling):
-        expected = f"one for every {stride:g} frames" if stride else str(sampling.segments)
-        if stride and extent.frame_count:
-            expected = f"one for every {stride:g} of its {extent.frame_count} frames"
-        advice = ", and give the video's rate in an fps column" if extent.clock else ""
-        raise InputError(
-            f"{path}: has {extent.row_count} rows, not {expected}; "
-            f"check that it belongs to {source.video.id} and to this set{advice}"
-        )
-    edge_seconds, frame_count = source.edge_seconds, extent.frame_count
-    if frame_count is None:
-        if not stride:
-            raise InputError(
-                f"{path}: segments do not tell the length of {source.video.id}; "
-                "give it in a frames column, or put the video where the dataset says"
-            )
-        frame_count = max(round((extent.row_count + sampling.overlap_rows) * stride), 1)
-    if edge_seconds is None:
-        edge_seconds = np.arange(frame_count + 1) / fps
-    return sampling.timeline(extent.row_count, edge_seconds, files.layout.name)

@@ -32,6 +32,8 @@ _VADCLIP_UCF_TEST_CROP = 5
 
 @dataclass(frozen=True)
 class Exported:
+    """A video whose features have been written."""
+
     video: Video
     paths: list[Path]
     """Absolute, in the order of the crops."""
@@ -67,16 +69,18 @@ def _lines(videos: Sequence[Exported]) -> bytes:
 
 
 def _warn_of_constants(train: Sequence[Exported], layout: Layout) -> None:
-    """These lists hold no labels, so the other project's code must be told which videos are normal."""
+    """Warn where the other project's code, whose lists hold no labels, would mislabel videos."""
     anomalous_count = sum(bool(each.video.labels) for each in train)
     if layout.name == "rtfm" and train and anomalous_count not in _RTFM_ANOMALOUS_COUNTS:
         log.warning(
             "train.list begins with %d anomalous videos; put that number for 63 or 810 in RTFM's dataset.py",
             anomalous_count,
         )
-    misread = [
-        each.video.id for each in train if ("_label_A" in each.paths[0].name) == bool(each.video.labels)
-    ]
+    misread = []
+    for each in train:
+        looks_normal = "_label_A" in each.paths[0].name
+        if looks_normal != (each.video.labels == ()):
+            misread.append(each.video.id)
     if layout.name == "xd" and misread:
         log.warning(
             "XDVioDet's dataset.py takes only names with _label_A as normal, and would mislabel %s",
@@ -93,13 +97,15 @@ def _class_name(label: str, as_code: bool) -> str:
 
 
 def _vadclip_lists(train: Sequence[Exported], test: Sequence[Exported]) -> dict[str, bytes]:
-    """Training takes each crop as a sample; testing takes one crop."""
+    """Make VadCLIP's lists. Training takes each crop as a sample; testing takes one crop."""
     xd = _all_xd_violence([*train, *test])
 
     def labels(video: Video) -> list[str]:
         names = [_class_name(label, xd) for label in video.labels or ()]
         # The loader for UCF-Crime reads one class a line, so a video with two classes gets two lines.
-        return ["-".join(names) or "A"] if xd else names or ["Normal"]
+        if not xd:
+            return names or ["Normal"]
+        return ["-".join(names) or "A"]
 
     def test_path(paths: list[Path]) -> Path:
         return paths[_VADCLIP_UCF_TEST_CROP if len(paths) == 10 and not xd else 0]
@@ -118,7 +124,7 @@ def _table(rows: Sequence[tuple[Path, str]]) -> bytes:
 
 
 def _vadclip_segments(test: Sequence[Exported], xd: bool) -> dict[str, bytes]:
-    """For mAP. As in VadCLIP's own files, a normal video is one segment of the class `A`."""
+    """Make VadCLIP's files for mAP. As in its own, a normal video is one segment of the class `A`."""
     segments, classes = [], []
     for each in test:
         events = _events(each) if each.video.labels else [(0, STRIDE_FRAMES * len(each.timeline), "A")]
@@ -143,9 +149,8 @@ def _events(exported: Exported) -> list[tuple[int, int, str]]:
     for interval in video.events if video.labels else ():
         start, end = np.searchsorted(frames, exported.timeline.frame_range(interval)).tolist()
         if start < end:
-            events += [
-                (start, end, label) for label in ([interval.label] if interval.label else video.labels or ())
-            ]
+            labels = (interval.label,) if interval.label else video.labels
+            events += [(start, end, label) for label in labels or ()]
     return events
 
 

@@ -29,6 +29,7 @@ class Sampling:
 
     @classmethod
     def from_json(cls, imported: dict[str, Any]) -> "Sampling":
+        """Read the sampling from an imported store's recipe."""
         return cls(imported.get("stride_frames"), imported.get("segments"), imported.get("stride_seconds"))
 
     def to_json(self) -> dict[str, Any]:
@@ -41,6 +42,7 @@ class Sampling:
         return self.stride_seconds * fps if self.stride_seconds else self.stride_frames
 
     def fits(self, row_count: int, frame_count: int | None, fps: float = DEFAULT_FPS) -> bool:
+        """Whether a video of this length can have this many rows."""
         stride = self.frames_per_row(fps)
         if not stride:
             return row_count == self.segments
@@ -52,7 +54,7 @@ class Sampling:
         return whole - slack_rows <= row_count + self.overlap_rows <= whole + 1 + slack_rows
 
     def timeline(self, row_count: int, edge_seconds: np.ndarray, layout_name: str = "npy") -> Timeline:
-        """Rows that cover every frame once. `edge_seconds` is (frames + 1,), as for a `Timeline`."""
+        """Place the rows so that they cover every frame once. `edge_seconds` is (frames + 1,)."""
         frame_count = len(edge_seconds) - 1
         start_strides = np.arange(row_count) + self.overlap_rows / 2
         start_strides[0] = 0
@@ -69,12 +71,12 @@ class Sampling:
 
 
 def mostly_fits(sampling: Sampling, sizes: Sequence[Size]) -> bool:
-    """More than half, so that a few bad files are reported instead of deciding for the rest."""
+    """Whether more than half of the videos fit, so that a few bad files do not decide for the rest."""
     return 2 * sum(sampling.fits(*size) for size in sizes) > len(sizes)
 
 
 def infer_sampling(sizes: Sequence[Size], layout: Layout, source: object) -> Sampling:
-    """`source` is where the files are, for messages."""
+    """Tell segments from snippets by the videos' rows and lengths. `source` is for messages."""
     row_count = mode(rows for rows, _ in sizes)
     pooled, per_snippet = Sampling(segments=row_count), Sampling(stride_frames=STRIDE_FRAMES)
     if layout.text:
@@ -98,7 +100,7 @@ def infer_sampling(sizes: Sequence[Size], layout: Layout, source: object) -> Sam
 
 
 def _could_be_pooled(sizes: Sequence[Size], row_count: int, layout: Layout) -> bool:
-    """For files of equally many rows, which no video's length contradicts."""
+    """Whether files of equally many rows, which no video's length contradicts, may be segments."""
     if len(sizes) > 1 and row_count >= SEGMENTS and all(frames is None for _, frames in sizes):
         return True
     return row_count == SEGMENTS and layout.name == "npy"  # the other layouts are published per snippet

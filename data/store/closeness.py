@@ -14,12 +14,14 @@ SAME_RELATIVE_L2 = 0.005
 """Leaves room for float16 files and for another device's arithmetic."""
 CLOSE_COSINE = 0.99
 _OFFSETS = (0, 1, -1, 2, -2, 3, -3)
-_SEARCH_ROWS = 512
+_SEARCH_SNIPPETS = 512
 _ROUNDING_GAP = 1e-5
 
 
 @dataclass(frozen=True)
 class Closeness:
+    """How close one video's features are to those in the other store."""
+
     other_id: str
     cosine: float
     """The mean over the rows and crops that both have, in stored order; finer rows are pooled first."""
@@ -34,10 +36,11 @@ class Closeness:
 
 
 def closeness(video: VideoFeatures, other: VideoFeatures) -> Closeness:
+    """Measure how close two sets of features are, as stored and with the likely causes undone."""
     causes: dict[str, str] = {}
     ours, theirs = _on_one_grid(video, other, causes)
     crop_count = min(ours.shape[1], theirs.shape[1])
-    as_stored = _figures(*_shifted(ours[:, :crop_count], theirs[:, :crop_count], 0))
+    as_stored = _cosine_and_relative_l2(*_shifted(ours[:, :crop_count], theirs[:, :crop_count], 0))
     ours, theirs = _paired(ours, theirs, causes)
     if _has_unit_rows(video.features) != _has_unit_rows(other.features):
         which = "the first" if _has_unit_rows(video.features) else "the other"
@@ -51,11 +54,15 @@ def closeness(video: VideoFeatures, other: VideoFeatures) -> Closeness:
         if gaps[-1] > max(10 * gaps[:-1].max(), 10 * _ROUNDING_GAP):
             causes["tail"] = "the last row differs far more than the rest, as when it is padded another way"
             ours, theirs = ours[:-1], theirs[:-1]
-    cosine, relative_l2 = _figures(ours, theirs)
+    cosine, relative_l2 = _cosine_and_relative_l2(ours, theirs)
     if cosine < CLOSE_COSINE or relative_l2 > 2 * np.sqrt(1 - CLOSE_COSINE):
         verdict = "different"
+    elif causes:
+        verdict = "explained"
+    elif relative_l2 <= SAME_RELATIVE_L2:
+        verdict = "same"
     else:
-        verdict = "explained" if causes else "same" if relative_l2 <= SAME_RELATIVE_L2 else "close"
+        verdict = "close"
     return Closeness(other.id, *as_stored, cosine, relative_l2, causes, verdict)
 
 
@@ -93,7 +100,7 @@ def _pooled(video: VideoFeatures, target: Timeline) -> np.ndarray:
 
 def _paired(ours: np.ndarray, theirs: np.ndarray, causes: dict[str, str]) -> tuple[np.ndarray, np.ndarray]:
     """The rows and crops that correspond. Offset and order are sought at once: each hides the other."""
-    heads = _unit(ours[:_SEARCH_ROWS]), _unit(theirs[:_SEARCH_ROWS])
+    heads = _unit(ours[:_SEARCH_SNIPPETS]), _unit(theirs[:_SEARCH_SNIPPETS])
     gaps = {}  # by offset, (our crops, their crops)
     for offset in _OFFSETS:
         left, right = _shifted(*heads, offset)
@@ -129,7 +136,7 @@ def _rescaled(ours: np.ndarray, theirs: np.ndarray, causes: dict[str, str]) -> n
 
 
 def _clearly_less(gap: float, before: float) -> bool:
-    """The best of several guesses always helps a little, so a cause has to account for half of the gap."""
+    """Whether a cause accounts for half of the gap. The best of several guesses always helps a little."""
     return before > _ROUNDING_GAP and gap < before / 2
 
 
@@ -139,9 +146,9 @@ def _shifted(ours: np.ndarray, theirs: np.ndarray, offset: int) -> tuple[np.ndar
     return ours[: len(theirs)], theirs[: len(ours)]
 
 
-def _figures(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
-    """Cosine and relative L2."""
-    return float(_cosines(ours, theirs).mean()), _norm(ours - theirs) / (_norm(theirs) or _norm(ours) or 1)
+def _cosine_and_relative_l2(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
+    reference_norm = _norm(theirs) or _norm(ours) or 1
+    return float(_cosines(ours, theirs).mean()), _norm(ours - theirs) / reference_norm
 
 
 def _cosines(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ from .store import Store
 
 @dataclass(frozen=True)
 class Comparison:
+    """How close two stores are, overall and for each video."""
+
     verdict: str
     """The worst of the videos' verdicts: same, close, explained or different."""
     verdicts: dict[str, int]
@@ -33,6 +35,7 @@ class Comparison:
     only_in_other: list[str]
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON values."""
         return asdict(self)
 
 

@@ -10,6 +10,8 @@ from ..datasets.frame_folders import numbered_images
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """What identifies a source's content, and lets an untouched file pass without being read."""
+
     size_bytes: int
     modified_ns: int
     sha256: str
@@ -17,13 +19,13 @@ class Fingerprint:
 
     @classmethod
     def of(cls, *sources: Path) -> "Fingerprint":
-        """Of one source, or of several that belong together, such as a video's file for each crop."""
+        """Take the fingerprint of one source, or of several that belong together, such as crops' files."""
         # Taken before the content, so that a file that changes meanwhile is looked at again next time.
         size_bytes, modified_ns = _summed(sources)
         return cls(size_bytes, modified_ns, _joint_sha256(sources), sources[0].stat().st_ino)
 
     def matches(self, *sources: Path) -> bool:
-        """Content decides; it is not read again if this is the very file, with the same size and time."""
+        """Whether the sources have this content. The very file, with the same size and time, is not read."""
         size_bytes, modified_ns = _summed(sources)
         if size_bytes != self.size_bytes:
             return False
@@ -32,7 +34,7 @@ class Fingerprint:
 
 
 def size_and_time(source: Path) -> tuple[int, int]:
-    """Bytes and latest modification, in nanoseconds, of a video file or an image folder."""
+    """Return the bytes and the latest modification, in nanoseconds, of a file or an image folder."""
     own = source.stat()
     if not source.is_dir():
         return own.st_size, own.st_mtime_ns

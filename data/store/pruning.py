@@ -34,6 +34,7 @@ class Pruning:
     """The size of their features."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON values."""
         return {**vars(self), "store": str(self.store.path)}
 
 

@@ -22,12 +22,16 @@ FORMAT_VERSION = 2
 
 
 class DamagedShardError(InputError):
+    """A shard's content is wrong, as opposed to the system failing to read it."""
+
     def __init__(self, path: Path, cause: object) -> None:
         super().__init__(f"{path}: damaged shard ({cause}); extract or import its videos again")
 
 
 @dataclass(frozen=True, eq=False)
 class VideoFeatures:
+    """One video's features, with their times and what made them."""
+
     id: str
     features: np.ndarray  # (snippets, crops, dim) float32
     timeline: Timeline
@@ -61,6 +65,8 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Shard:
+    """The table of contents of one file of a store. The file is not kept open."""
+
     path: Path
     format_version: int
     recipe: dict[str, Any]
@@ -107,6 +113,7 @@ class Shard:
         return cls(path, version, recipe, read_spec(recipe, path), crops, dim, entries, offsets)
 
     def read(self, entry: Entry) -> VideoFeatures:
+        """Read one video's features and verify their checksum."""
         # The arrays are contiguous, and reading them directly avoids h5py's one lock for all threads.
         arrays = {
             "features": np.empty((entry.snippet_count, self.crops, self.dim), "<f4"),
@@ -134,14 +141,15 @@ class Shard:
 
 
 def write_shard(path: Path, recipe: dict[str, Any], videos: Sequence[VideoFeatures]) -> None:
-    row_count = sum(len(video.timeline) for video in videos)
+    """Write videos of one recipe as a shard, whole or not at all."""
+    snippet_count = sum(len(video.timeline) for video in videos)
     # Built in memory: HDF5 does not recover from a failed write, as on a full disk, and plain Python does.
     image = io.BytesIO()
     with h5py.File(image, "w", libver=("v110", "v110")) as file:  # this version checksums its metadata
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["recipe"] = np.bytes_(json.dumps(recipe))
         datasets = {
-            name: file.create_dataset(name, (row_count, *array.shape[1:]), array.dtype)
+            name: file.create_dataset(name, (snippet_count, *array.shape[1:]), array.dtype)
             for name, array in _arrays(videos[0]).items()
         }
         entries = []

@@ -149,10 +149,12 @@ class Store(Mapping[str, VideoFeatures]):
 
     @property
     def crops(self) -> int:
+        """How many crops each snippet has; 0 while there are no features."""
         return self.shards[0].crops if self.shards else 0
 
     @property
     def dim(self) -> int:
+        """The width of a feature vector; 0 while there are no features."""
         return self.shards[0].dim if self.shards else 0
 
     def require_recipe(self, recipe: dict[str, Any]) -> None:
@@ -161,6 +163,7 @@ class Store(Mapping[str, VideoFeatures]):
             require_spec(self.spec, read_spec(recipe, "the recipe"), self.path, "use another folder")
 
     def summary(self) -> dict[str, Any]:
+        """Describe the store in JSON values, as `inspect` shows it."""
         entries = [self.entries[video_id] for video_id in self]
         shard_paths = _shard_paths(self.path)
         return {
@@ -203,15 +206,18 @@ class StoreWriter:
         self.save()
 
     def add(self, video: VideoFeatures) -> None:
+        """Take a video, which is saved with the next shard."""
         self._waiting.append(video)
         self._waiting_bytes += video.features.nbytes
         self.save_if_due()
 
     def save_if_due(self) -> None:
+        """Write a shard if the waiting videos are large enough, or have waited long enough."""
         if self._waiting_bytes >= SHARD_BYTES or time.monotonic() - self._saved_at >= SHARD_SECONDS:
             self.save()
 
     def save(self) -> None:
+        """Write the waiting videos as a shard."""
         if not self._waiting:
             return
         if self._store.shards:
@@ -243,7 +249,7 @@ class StoreWriter:
 
 
 def _require_same_crops(store: Store, video: VideoFeatures) -> None:
-    """An import's crops are not in its spec; each entry names them in place of a decoder."""
+    """Refuse an import of other crops. They are not in its spec, but in each entry's `decoder`."""
     stored = store.shards[0].entries[0].decoder
     if isinstance(store.spec, ImportedSpec) and stored != video.decoder:
         raise InputError(f"{store.path}: holds an {stored}, not an {video.decoder}; use another folder")

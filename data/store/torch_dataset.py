@@ -9,7 +9,7 @@ from torch.utils.data import Dataset, default_collate
 
 from ..datasets.labels import NORMAL
 from ..datasets.reading import DatasetLike, dataset_name, read_dataset
-from ..datasets.splits import require_labels, rows_of_split
+from ..datasets.splits import require_labels, videos_of_split
 from ..datasets.video import class_names, label_vector
 from ..errors import InputError, some_of
 from ..files.atomic import PathLike
@@ -38,7 +38,7 @@ class StoreDataset(Dataset[dict[str, Any]]):
         self._labels: list[list[bool]] = []
         if dataset is not None:
             listed, name = read_dataset(dataset, normal=normal), dataset_name(dataset)
-            videos = rows_of_split(listed, name, split)
+            videos = videos_of_split(listed, name, split)
             require_labels(videos, name)
             self.ids, self.classes = [video.id for video in videos], [NORMAL, *class_names(listed)]
             self._labels = [label_vector(video, self.classes) for video in videos]
@@ -58,16 +58,19 @@ class StoreDataset(Dataset[dict[str, Any]]):
         video = self.store[self.ids[index]]
         arrays = video.features, video.timeline.frames, video.timeline.seconds
         item = {"id": video.id, **dict(zip(_BY_SNIPPET, map(torch.from_numpy, arrays), strict=True))}
-        return item | ({"labels": torch.tensor(self._labels[index]).float()} if self._labels else {})
+        if self._labels:
+            item["labels"] = torch.tensor(self._labels[index]).float()
+        return item
 
     @staticmethod
     def collate(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """For a DataLoader's `collate_fn`. Pads with zeros, and adds `mask`, (videos, snippets)."""
+        """Batch items, as a `collate_fn`. Pads with zeros, and adds `mask`, (videos, snippets)."""
         items = [{**item, "mask": torch.ones(len(item["frames"]), dtype=torch.bool)} for item in items]
         columns = {name: [item[name] for item in items] for name in items[0]}
-        return {
-            name: pad_sequence(values, batch_first=True)
-            if name in (*_BY_SNIPPET, "mask")
-            else default_collate(values)
-            for name, values in columns.items()
-        }
+        batch = {}
+        for name, values in columns.items():
+            if name in (*_BY_SNIPPET, "mask"):
+                batch[name] = pad_sequence(values, batch_first=True)
+            else:
+                batch[name] = default_collate(values)
+        return batch

@@ -207,3 +207,10 @@ def test_a_store_serves_for_its_path(tmp_path):
     import_features(make_manifest(tmp_path, {"a": 32}), back, features=tmp_path / "out")
     assert list(back) == ["a"]
     assert compare(store, back).verdict == "same"
+
+
+def test_a_video_in_two_splits_of_one_class_is_not_taken_for_a_relabelled_one(tmp_path):
+    store = make_store(
+        tmp_path / "store", dict.fromkeys(["train/fire/a.mp4", "test/fire/a.mp4"], noise(3, 1, 4))
+    )
+    assert len(export(store, tmp_path / "out", progress=False)) == 2

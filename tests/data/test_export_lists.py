@@ -82,7 +82,7 @@ def test_rtfm_and_xd_have_the_anomalous_videos_first(tmp_path):
 
 def test_lists_follow_a_change_of_label(tmp_path):
     lists_of(tmp_path, UCF, "vadclip", 1)
-    files = lists_of(tmp_path, UCF, "vadclip", 1, normal="Arson")
+    files = lists_of(tmp_path, [replace(each, events=()) for each in UCF], "vadclip", 1, normal="Arson")
     assert {label for _, label in rows(files["train.csv"])} == {"Normal"}
     assert not np.load(files["gt.npy"]).any()
 

@@ -21,7 +21,7 @@ from .official import READERS
 
 @dataclass
 class Manifest:
-    """What was written. Videos go by their official names."""
+    """A benchmark's manifest as it was written. Videos go by their official names."""
 
     path: Path
     benchmark: str
@@ -40,6 +40,7 @@ class Manifest:
     """One line for each video that is missing, ambiguous or unreadable. It keeps its row."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as JSON values."""
         return {**vars(self), "path": str(self.path)}
 
 
@@ -52,6 +53,7 @@ def write_benchmark(
     frame_times: FrameTimes,
     overwrite: bool,
 ) -> Manifest:
+    """Write a benchmark's manifest. `lasvad.pipeline.manifest` explains the arguments."""
     if benchmark not in READERS:
         raise InputError(f"unknown benchmark '{benchmark}'; use {', '.join(READERS)}")
     if output.suffix.lower() != ".csv":
@@ -96,7 +98,7 @@ def _with_lengths(videos: list[Video], rows: list[Video], source: Path) -> list[
 
 
 def _located(videos: list[Video], at_hand: list[Video], folder: Path, result: Manifest) -> list[Video]:
-    """A missing video keeps its row, so that no figure on a part passes for one on the whole benchmark."""
+    """Give each video its path. A missing one stays, so that a part never passes for the whole."""
     paths = {video.id: video.path for video in at_hand}
     names, unmatched = match_names([video.id for video in videos], paths)
     if not names:
@@ -138,7 +140,8 @@ def _clipped(video: Video, result: Manifest) -> Video:
 
 def _as_csv(videos: list[Video], relative_to: Path | None) -> bytes:
     def event_text(event: Interval) -> str:
-        return f"{event.label + '=' if event.label else ''}{event.start}-{event.end}"
+        frames = f"{event.start}-{event.end}"
+        return f"{event.label}={frames}" if event.label else frames
 
     # The system follows `..` from where a folder really is, not from the link that led to it.
     start = relative_to.resolve() if relative_to else None

@@ -20,6 +20,8 @@ _SPLITS: tuple[Split, Split] = ("train", "test")
 
 @dataclass
 class Listing:
+    """The videos that a benchmark's official files name."""
+
     videos: list[Video]
     """Under their official names."""
     notes: list[str] = field(default_factory=list)
@@ -27,6 +29,7 @@ class Listing:
 
 
 def ucf_crime(annotations: Path, _known: Sequence[Video]) -> Listing:
+    """Read UCF-Crime's two split lists and its test videos' intervals."""
     files = files_below(annotations)
     source = _find(
         annotations,
@@ -52,7 +55,7 @@ def ucf_crime(annotations: Path, _known: Sequence[Video]) -> Listing:
 
 
 def shanghaitech(annotations: Path, _known: Sequence[Video]) -> Listing:
-    """Zhong et al.'s split, which moves some of the videos with masks into training."""
+    """Read ShanghaiTech's masks and Zhong et al.'s split, which trains on some anomalous videos."""
     files = files_below(annotations)
     # The pixel masks have the same file names, in a folder beside this one.
     masks = {path.stem: path for path in files if path.match("test_frame_mask/*.npy")}
@@ -79,7 +82,7 @@ def shanghaitech(annotations: Path, _known: Sequence[Video]) -> Listing:
 
 
 def xd_violence(annotations: Path, known: Sequence[Video]) -> Listing:
-    """The official files name only the anomalous test videos, so the list is that of the `known` videos."""
+    """Read XD-Violence's intervals. They name only anomalous test videos, so `known` gives the rest."""
     source = annotations
     if not annotations.is_file():
         source = _find(
@@ -111,7 +114,7 @@ READERS: dict[str, Callable[[Path, Sequence[Video]], Listing]] = {
 
 
 def _xd_splits(known: Sequence[Video], annotated: set[str]) -> dict[str, Split]:
-    """Intervals mark the anomalous test videos. A normal video goes with those that share its folder."""
+    """Find each video's split. Intervals mark test videos, and a normal one goes with its folder."""
     splits: dict[str, Split] = {stem(video.id): video.split for video in known if video.split}
     splits |= dict.fromkeys(annotated, "test")
     in_folder: dict[Path, set[Split]] = {}
