@@ -13,6 +13,7 @@ from lasvad.data.store.fingerprint import Fingerprint
 from lasvad.data.store.shard import VideoFeatures
 from lasvad.data.store.store import StoreWriter
 from lasvad.extract.devices import resolve_device
+from lasvad.models.heads.base import HeadInputs
 from lasvad.pipeline.run.config import load_config
 from lasvad.pipeline.run.record import build_head
 from lasvad.pipeline.training.curves import Curves
@@ -49,7 +50,9 @@ def main() -> None:
         store, videos = make_store(Path(temporary) / "store", arguments.videos)
         for preset, cache_gb in ((None, 8), ("ucf-crime", 8), (None, 0)):
             config = load_config(None, preset, epochs=2, learning_rate=1e-4)
-            head = build_head(config, 512, torch.randn(len(CLASSES), 2, 512), aligned=True).to(device)
+            head = build_head(
+                config, HeadInputs(512, len(CLASSES), torch.randn(len(CLASSES), 2, 512), aligned=True)
+            ).to(device)
             samples = Samples(store, videos, CLASSES, config.max_steps, device, cache_gb)
             clock = []
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .base import cosines
+from .layers import cosines
 
 Distance = Literal["cosine", "euclidean"]
 

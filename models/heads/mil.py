@@ -1,27 +1,34 @@
 """The baseline: Sultani, Chen and Shah's multiple-instance ranking network (CVPR 2018)."""
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
-from .base import Head, Scores, unit_features
+from .base import Head, HeadConfig, HeadInputs, Scores
+from .registry import register_head
 from .sharing import Dropout, whole_batch
 
 
-class MilConfig(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class MilConfig(HeadConfig):
+    """The settings of `mil`, with its authors' values."""
 
     dropout: float = Field(default=0.6, ge=0, lt=1)
     smoothness_weight: NonNegativeFloat = 8e-5
     sparsity_weight: NonNegativeFloat = 8e-5
 
 
+@register_head("mil")
 class Mil(Head):
-    def __init__(self, config: MilConfig, dim: int) -> None:
-        super().__init__(dim)
-        self.config = config
+    """Scores each step alone, with three linear layers."""
+
+    Config = MilConfig
+    config: MilConfig
+    graphable = True
+
+    def __init__(self, config: MilConfig, inputs: HeadInputs) -> None:
+        super().__init__(config, inputs)
         self.layers = nn.Sequential(
-            nn.Linear(dim, 512),
+            nn.Linear(inputs.dim, 512),
             nn.ReLU(),
             Dropout(config.dropout),
             nn.Linear(512, 32),
@@ -30,8 +37,8 @@ class Mil(Head):
         )
 
     def forward(self, features: Tensor, mask: Tensor) -> Scores:
-        inputs = self.standardiser(unit_features(features, mask))
-        return Scores(self.layers(inputs)[..., 0].sigmoid(), None)
+        logits = self.layers(self.standardised(features, mask))
+        return Scores(logits[..., 0].sigmoid())
 
     def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
         scores, present, normal = map(

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .base import Standardiser
+from .layers import Standardiser
 from .sharing import Dropout
 
 

@@ -5,23 +5,23 @@ from itertools import pairwise
 from typing import Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .base import Head, Scores, TemporalConvolution, mean_over_steps, unit_features
+from .base import Head, HeadConfig, HeadInputs, Scores
 from .kmeans import Distance, two_means
+from .layers import TemporalConvolution, mean_over_steps, unit_features
 from .motion import Motion
+from .registry import register_head
 from .sharing import Dropout
 
 _SEGMENTS = 32  # the authors' sum of scores is over this many; a mean keeps its weight at any length
 _TINY = 1e-7
 
 
-class TacnetConfig(BaseModel):
-    """docs/method.md says where and why the defaults depart from the authors'."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class TacnetConfig(HeadConfig):
+    """TACnet's settings. docs/method.md says where and why the defaults depart from the authors'."""
 
     width: int = Field(default=256, ge=4, le=4096)
     kernel_steps: Literal[1, 3, 5, 7, 9] = 3
@@ -51,11 +51,17 @@ def _classifier(inputs: int, dropout: float) -> nn.Sequential:
     return layers.append(nn.Linear(32, 1))
 
 
+@register_head("tacnet")
 class Tacnet(Head):
-    def __init__(self, config: TacnetConfig, dim: int) -> None:
-        super().__init__(dim)
-        self.config = config
-        width = config.width
+    """Scores each step from its feature and from the attention that the video's own classifier pays it."""
+
+    Config = TacnetConfig
+    config: TacnetConfig
+    graphable = True
+
+    def __init__(self, config: TacnetConfig, inputs: HeadInputs) -> None:
+        super().__init__(config, inputs)
+        dim, width = inputs.dim, config.width
         self.dropout = Dropout(config.input_dropout, whole_video=True)
         self.temporal = TemporalConvolution(dim, width, config.kernel_steps)
         self.motion = Motion(dim, width, config.motion_dropout) if config.motion else None

@@ -17,6 +17,7 @@ from ...extract.engine.decoding import Failure
 from ...extract.engine.runner import Progress, encode_videos
 from ...extract.runtime import Runtime
 from ...extract.weights import carried_backbone, chosen_recipe
+from ...models.heads.base import HeadInputs
 from ..features import FeatureSource, open_store
 from ..run.config import TrainConfig
 from ..run.record import RunRecord, build_head, load_head
@@ -76,7 +77,7 @@ class Detector:
                 )
             self.config, own_threshold = TrainConfig(), zero_shot.THRESHOLD
             texts = self.source.class_texts(descriptions)
-            head = build_head(self.config, texts.shape[-1], texts, aligned=True)
+            head = build_head(self.config, HeadInputs(texts.shape[-1], len(texts), texts, aligned=True))
         else:
             if classes is not None:
                 raise InputError(f"{model}: a run has its own classes; give --model or --classes, not both")

@@ -2,24 +2,37 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from ...data.errors import InputError
 from ...data.files.atomic import PathLike
 from ...data.files.settings import read_mapping, validated
 from ...extract.finetuning.backbone import Precision
-from ...models.heads.lasvad.config import LasVadConfig
-from ...models.heads.mil import MilConfig
-from ...models.heads.tacnet import TacnetConfig
+from ...models.heads.base import Head, HeadConfig
+from ...models.heads.registry import HEADS
 from ..detection.events import EventConfig
 
+DEFAULT_HEAD = "lasvad"
 
-class BackboneConfig(BaseModel):
-    """For `finetune`. docs/finetune.md explains each."""
 
+class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class BackboneConfig(_Section):
+    """How the backbone is finetuned. docs/finetune.md explains each setting."""
 
     blocks: PositiveInt | Literal["all"] = 2
     learning_rate: PositiveFloat | None = None
@@ -38,10 +51,10 @@ class BackboneConfig(BaseModel):
     always_keep: bool = False
 
 
-class TrainConfig(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class CommonConfig(_Section):
+    """The settings that every head shares."""
 
-    head: Literal["lasvad", "tacnet", "mil"] = "lasvad"
+    head: str = DEFAULT_HEAD
     seed: int = Field(default=0, ge=0, lt=2**32)
     epochs: PositiveInt | None = None
     """Unset: as many as suit the size of the dataset."""
@@ -59,17 +72,48 @@ class TrainConfig(BaseModel):
     """The most that the alarm threshold allows on normal validation video."""
     finetune: bool = False
     backbone: BackboneConfig = BackboneConfig()
-    lasvad: LasVadConfig = LasVadConfig()
-    tacnet: TacnetConfig = TacnetConfig()
-    mil: MilConfig = MilConfig()
     events: EventConfig = EventConfig()
+
+
+class TrainConfig(CommonConfig):
+    """The training settings: the common ones, and a section named after each head that is set or chosen."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_head_sections(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        values = _with_chosen_section(values)
+        checked = _every_setting().model_validate(values)
+        return {name: getattr(checked, name) for name in values}
+
+    @property
+    def head_class(self) -> type[Head]:
+        return _find_head(self.head)
+
+    @property
+    def head_config(self) -> HeadConfig:
+        return getattr(self, self.head)
+
+    if not TYPE_CHECKING:  # to a type checker, this would excuse every misspelt setting
+
+        def __getattr__(self, name: str) -> Any:
+            """Give the defaults of a head whose section is not set."""
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                if _is_reserved(name) or HEADS.find(name) is None:
+                    raise
+                return _find_head(name).Config()
 
 
 ConfigLike = TrainConfig | Mapping[str, Any] | PathLike
 
 
 def load_config(config: ConfigLike | None = None, preset: str | None = None, **options: Any) -> TrainConfig:
-    """The defaults, under the preset, under `config`, under those `options` that are not None."""
+    """Lay the preset over the defaults, `config` over that, and the `options` that are not None on top."""
     presets = read_mapping(Path(__file__).with_name("presets.yaml"))
     if preset is not None and preset not in presets:
         raise InputError(f"unknown preset '{preset}'; use {', '.join(presets)}")
@@ -81,9 +125,55 @@ def load_config(config: ConfigLike | None = None, preset: str | None = None, **o
     else:
         source, values = config, read_mapping(Path(config))
     values = _merged(presets[preset] if preset else {}, values)
-    validated(TrainConfig, values, source)
     given = {name: value for name, value in options.items() if value is not None}
-    return validated(TrainConfig, _merged(values, given), "options")
+    if "head" in given:  # without its plugin, its section would pass for a mistyped setting
+        _find_head(given["head"])
+    every_setting = _every_setting()
+    validated(every_setting, values, source)
+    values = _with_chosen_section(_merged(values, given))
+    validated(every_setting, values, "options")
+    return TrainConfig.model_validate(values)
+
+
+def _find_head(name: str) -> type[Head]:
+    head = HEADS.find(name)
+    if head is None:
+        known = ", ".join(sorted(HEADS.classes()))
+        raise InputError(
+            f"unknown head '{name}'; use {known}, or pass the file that defines it with --plugin"
+        )
+    if _is_reserved(name):
+        raise InputError(f"the head '{name}' has a name that the training settings use; rename it")
+    return head
+
+
+def _is_reserved(name: str) -> bool:
+    return name.startswith("_") or name in CommonConfig.model_fields or hasattr(TrainConfig, name)
+
+
+def _with_chosen_section(values: Mapping[str, Any]) -> dict[str, Any]:
+    head = values.get("head", DEFAULT_HEAD)
+    if isinstance(head, str) and not _is_reserved(head):
+        return {head: {}, **values}
+    return dict(values)
+
+
+class _KnownHead(CommonConfig):
+    @field_validator("head")
+    @classmethod
+    def _is_registered(cls, name: str) -> str:
+        _find_head(name)
+        return name
+
+
+def _every_setting() -> type[BaseModel]:
+    """Make a model of the common settings and of every head's section, as they are registered now."""
+    sections: dict[str, Any] = {
+        name: (head.Config, head.Config.model_construct())
+        for name, head in HEADS.classes().items()
+        if not _is_reserved(name)
+    }
+    return create_model("TrainConfig", __base__=_KnownHead, **sections)
 
 
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

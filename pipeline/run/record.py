@@ -16,12 +16,10 @@ from ...data.files.atomic import write_bytes
 from ...data.files.settings import validated
 from ...data.store.spec import FeatureSpec, read_spec
 from ...extract.weights import RECORD_FILE, read_record
-from ...models.heads.base import Head
-from ...models.heads.lasvad.model import LasVad
-from ...models.heads.mil import Mil
-from ...models.heads.tacnet import Tacnet
+from ...models.heads.base import CLIP_TEXT_TEMPERATURE, Head, HeadInputs
+from ...models.heads.registry import HEADS
 from ...models.weights.checkpoints import WeightsError, load_strictly, read_checkpoint
-from .config import TrainConfig
+from .config import DEFAULT_HEAD, CommonConfig, TrainConfig
 from .leakage import SeenVideo
 
 log = logging.getLogger(__name__)
@@ -33,6 +31,8 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 FINETUNE_CHECKPOINT_FILE = "checkpoint-finetune.safetensors"
 FEATURES_FOLDER = "features"
 TENSORBOARD_FOLDER = "tensorboard"
+
+_INPUT_TEXTS = "inputs.texts"
 
 
 class Finetuning(BaseModel):
@@ -73,6 +73,8 @@ class RunRecord(BaseModel):
     recipe: dict[str, Any]
     dim: int
     aligned: bool
+    text_temperature: float = CLIP_TEXT_TEMPERATURE
+    """The encoder's, where the features are aligned with its texts."""
     classes: Descriptions
     outcome: Outcome | None = None
     """None until training has finished."""
@@ -90,7 +92,7 @@ class RunRecord(BaseModel):
         if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
             raise InputError(f"{path}: run format {version} is newer than this lasvad reads; upgrade lasvad")
         if isinstance(values.get("config"), dict):
-            values["config"] = _known_settings(TrainConfig, values["config"], path)
+            values["config"] = _recorded_config(values["config"], path)
         return validated(cls, values, path)
 
     @property
@@ -101,9 +103,32 @@ class RunRecord(BaseModel):
             return spec.model_copy(update={"weights_sha256": self.outcome.finetuning.frozen_weights_sha256})
         return spec
 
+    def head_inputs(self, texts: Tensor | None) -> HeadInputs:
+        return HeadInputs(self.dim, len(self.classes), texts, self.aligned, self.text_temperature)
+
     def write(self, run: Path) -> None:
+        values = self.model_dump() | {"config": self.config.model_dump(mode="json")}
         # Python's own writer escapes a file name that is not UTF-8, which pydantic's refuses.
-        write_bytes(run / RECORD_FILE, json.dumps(self.model_dump(), indent=1).encode())
+        write_bytes(run / RECORD_FILE, json.dumps(values, indent=1).encode())
+
+
+def _recorded_config(values: dict[str, Any], path: Path) -> TrainConfig:
+    """Read a run's settings. The section of a head that is not registered stays as it was written."""
+    head = str(values.get("head", DEFAULT_HEAD))
+    common: dict[str, Any] = {}
+    sections: dict[str, Any] = {}
+    for name, value in values.items():
+        if name in CommonConfig.model_fields or not isinstance(value, dict):
+            common[name] = value
+        elif registered := HEADS.find(name):
+            known = _known_settings(registered.Config, value, path)
+            sections[name] = validated(registered.Config, known, f"{path}, {name}")
+        elif name == head:
+            sections[name] = value
+        else:
+            common[name] = value  # to be reported and passed over
+    checked = validated(CommonConfig, _known_settings(CommonConfig, common, path), path)
+    return TrainConfig.model_construct(**dict(checked), **sections)
 
 
 def _known_settings(model: type[BaseModel], values: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -119,29 +144,47 @@ def _known_settings(model: type[BaseModel], values: dict[str, Any], path: Path) 
     return known
 
 
-def build_head(config: TrainConfig, dim: int, texts: Tensor | None, aligned: bool) -> Head:
-    if config.head == "mil":
-        return Mil(config.mil, dim)
-    if config.head == "tacnet":
-        return Tacnet(config.tacnet, dim)
-    if texts is None:
-        raise WeightsError("LAS-VAD needs class texts")
-    return LasVad(config.lasvad, dim, texts, aligned)
+def build_head(config: TrainConfig, inputs: HeadInputs) -> Head:
+    """Build the untrained head from the config's seed, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        return config.head_class(config.head_config, inputs)
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    write_bytes(path, safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()}))
+    # They are copied because safetensors refuses tensors that share memory, as tied weights do.
+    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    write_bytes(path, safetensors.torch.save(copies))
+
+
+def save_head(run: Path, head: Head) -> None:
+    """Write the head's state dict, with the texts that it was built from unless it holds them unchanged."""
+    tensors = head.state_dict()
+    texts, kept = head.inputs.texts, tensors.get("texts")
+    if texts is not None and (kept is None or not torch.equal(kept.cpu(), texts.cpu())):
+        tensors[_INPUT_TEXTS] = texts
+    save_tensors(run / WEIGHTS_FILE, tensors)
 
 
 def load_head(run: Path, record: RunRecord) -> Head:
-    path = run / WEIGHTS_FILE
+    """Return a run's trained head, on the CPU."""
+    config, path = record.config, run / WEIGHTS_FILE
+    if HEADS.find(config.head) is None:
+        raise InputError(
+            f"{run}: its head '{config.head}' is not built in; pass the file that defines it with --plugin"
+        )
     try:
         tensors = read_checkpoint(path)
-        with torch.device("meta"):
-            head = build_head(record.config, record.dim, tensors.get("texts"), record.aligned)
+        texts = None
+        if config.head_class.needs_texts:
+            texts = tensors.pop(_INPUT_TEXTS, tensors.get("texts"))
+            if texts is None:
+                raise WeightsError(f"{path}: holds no texts")
+        head = build_head(config, record.head_inputs(texts))
         load_strictly(head, tensors, path, "this run's head")
     except (WeightsError, OSError) as error:
         raise InputError(
-            f"{path}: missing, damaged or of another run; copy the whole run folder again"
+            f"{path}: missing, damaged or of another run; copy the whole run folder again, "
+            "and if its head is a plugin, pass the version that trained it"
         ) from error
     return head

@@ -21,11 +21,11 @@ from ..run.leakage import seen_in_training
 from ..run.record import (
     CHECKPOINT_FILE,
     FINETUNE_CHECKPOINT_FILE,
-    WEIGHTS_FILE,
     Finetuning,
     Outcome,
     RunRecord,
     build_head,
+    save_head,
     save_tensors,
 )
 from .curves import Curves
@@ -33,7 +33,7 @@ from .finetuning import FinetuneStage
 from .frozen import FrozenStage
 from .ranks import Ranks
 from .samples import Samples
-from .trainer import Fit, Trainer, seeded
+from .trainer import Fit, Trainer
 from .validation import Validator
 
 log = logging.getLogger(__name__)
@@ -69,12 +69,11 @@ class Fitting:
 
     def _frozen_stage(self, validator: Validator, cache_gb: float | None) -> FrozenStage:
         record, config, device = self.record, self.record.config, self.source.device
-        texts = self.source.class_texts(record.classes) if config.head == "lasvad" else None
+        texts = self.source.class_texts(record.classes) if config.head_class.needs_texts else None
         samples = Samples(
             self.store, self.train_videos, list(record.classes), config.max_steps, device, cache_gb
         )
-        with seeded(config.seed, device):
-            head = build_head(config, record.dim, texts, record.aligned)
+        head = build_head(config, record.head_inputs(texts))
         head.to(device).fit_inputs(*samples.overview())
         self.ranks.from_lead(lambda: record.write(self.run))
         return FrozenStage(head, samples, validator.of_stored, config, self.ranks)
@@ -113,7 +112,7 @@ class Fitting:
             normal_hours=validation.normal_hours,
             finetuning=finetuning,
         )
-        save_tensors(run / WEIGHTS_FILE, kept.model["head"].state_dict())
+        save_head(run, cast(Head, kept.model["head"]))
         record.write(run)
         for name in (FINETUNE_CHECKPOINT_FILE, CHECKPOINT_FILE):
             (run / name).unlink(missing_ok=True)

@@ -44,8 +44,9 @@ def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: M
 
 
 def _settings(record: RunRecord) -> dict[str, Any]:
-    rounding_only = {"backbone": {"chunk_size"}}
-    return record.config.model_dump(mode="json", exclude=rounding_only)
+    config = record.config
+    unused: dict[str, Any] = {name: True for name in config.model_extra or {} if name != config.head}
+    return config.model_dump(mode="json", exclude=unused | {"backbone": {"chunk_size"}})
 
 
 def _video_changes(earlier: RunRecord, record: RunRecord, failed: Mapping[str, str]) -> list[str]:

@@ -22,7 +22,6 @@ _CALIBRATION_UPDATES = 40
 class FrozenStage(Stage):
     name = "train"
     checkpoint_file = CHECKPOINT_FILE
-    graphable = True
 
     def __init__(
         self,
@@ -34,11 +33,12 @@ class FrozenStage(Stage):
     ) -> None:
         assert config.epochs and config.learning_rate
         super().__init__(head, ranks, config.epochs, samples.batch_count(config.batch_size))
+        self.graphable = head.graphable
         self.remedy = f"a learning_rate below {config.learning_rate}"
         self._samples, self._validate = samples, validate
         self._batch_size, self._learning_rate = config.batch_size, config.learning_rate
         needed = math.ceil(_CALIBRATION_UPDATES / self.batch_count)
-        self._calibration_epochs = min(needed, self.epochs // 2) if head.quick_parameters() else 0
+        self._calibration_epochs = min(needed, self.epochs // 2) if head.calibration_parameters() else 0
 
     def learning_rates(self, epoch: int) -> list[float]:
         return [self._learning_rate if epoch > self._calibration_epochs else 0, QUICK_LEARNING_RATE]

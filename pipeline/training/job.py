@@ -132,6 +132,7 @@ def train(
             recipe=source.recipe,
             dim=features.dim,
             aligned=source.aligned,
+            text_temperature=earlier.text_temperature if earlier else source.text_temperature,
             classes=classes,
             train=seen_videos(train_videos, features),
             val=seen_videos(val_videos, features),
@@ -217,8 +218,9 @@ def _resolved(config: TrainConfig, sample_count: int, aligned: bool) -> TrainCon
     epochs = np.clip(
         round(_DEFAULT_UPDATES / batches_per_epoch(sample_count, config.batch_size)), *_DEFAULT_EPOCH_RANGE
     )
-    # LAS-VAD on CLIP features starts from CLIP's own scores, which a high rate would wipe out.
-    learning_rate = 5e-4 if config.head != "lasvad" else 1e-4 if aligned else 1e-3
+    learning_rate = config.head_class.learning_rate
+    if aligned:
+        learning_rate = config.head_class.aligned_learning_rate or learning_rate
     backbone = {
         "epochs": config.backbone.epochs or config.epochs or _DEFAULT_BACKBONE_EPOCHS,
         # TACnet's rate. At CLIP's, a few steps move C3D's mean feature by most of the features' own spread.

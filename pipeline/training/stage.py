@@ -58,7 +58,7 @@ class Stage(ABC):
         self.losses = ranks.parallel(_Losses(head))
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:
-        quick = self.head.quick_parameters()
+        quick = self.head.calibration_parameters()
         return [
             [parameter for parameter in self.head.parameters() if all(parameter is not q for q in quick)],
             quick,

@@ -22,6 +22,7 @@ from lasvad.extract.transforms.preprocess import preprocess
 from lasvad.extract.transforms.sampling import BLACK, sample
 from lasvad.extract.video.frame_batch import Geometry
 from lasvad.models.encoders.video import load_video_network
+from lasvad.models.heads.base import HeadInputs
 from lasvad.models.heads.tacnet import Tacnet, TacnetConfig
 
 CPU = torch.device("cpu")
@@ -47,7 +48,7 @@ def test_gradients_in_chunks_equal_the_direct_ones(tiny, tmp_path, monkeypatch, 
     torch.manual_seed(0)
     clips = torch.randint(256, (6, encoder.recipe.clip_frames, 3, 32, 32), dtype=torch.uint8)
     features = direct(encoder.normalised(clips))
-    head = Tacnet(TacnetConfig(width=8, motion=False), features.shape[1]).eval()
+    head = Tacnet(TacnetConfig(width=8, motion=False), HeadInputs(features.shape[1], 2)).eval()
     head.fit_inputs(features.detach()[None], torch.ones(1, 6, dtype=torch.bool))
 
     def backward(features):

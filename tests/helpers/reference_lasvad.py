@@ -80,10 +80,10 @@ def text_logits(head, x):
         )
         attributes = sum(sentences) / sum(sentences).norm()
         projected = head.text_projection(torch.cat([name, attributes]))
-        if head.aligned and head.config.text_prior:
+        if head.inputs.aligned and head.config.text_prior:
             texts, share = [s + projected for s in sentences], 1 / (len(head.texts) - 1) if c else 1
         else:
-            texts, share = [projected + (attributes if head.aligned else 0)], 1
+            texts, share = [projected + (attributes if head.inputs.aligned else 0)], 1
         each = [(x @ text / (x.norm(dim=1) * text.norm()) / head.temperature).exp() for text in texts]
         columns.append(torch.log(share * sum(each) / len(each)))
     return torch.stack(columns, dim=1)
@@ -99,9 +99,9 @@ def forward(head, features):
         x, pace = x + head.motion.linear(moved), moved.mean(dim=1, keepdim=True)
     x = graph(head.graph, windows(head.local, x))
 
-    text = text_logits(head, head.standardiser.undo(x) if head.aligned else x)
+    text = text_logits(head, head.standardiser.undo(x) if head.inputs.aligned else x)
     prior = text * 0
-    if head.aligned and config.text_prior:
+    if head.inputs.aligned and config.text_prior:
         prior = text = text + head.calibration(pace)
 
     sigma = config.smoothing_steps

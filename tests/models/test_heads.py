@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csgraph
 from torch.nn import functional
 
+from lasvad.models.heads.base import HeadInputs
 from lasvad.models.heads.kmeans import cosine_kmeans
 from lasvad.models.heads.lasvad.components import connected_components, pseudo_labels
 from lasvad.models.heads.lasvad.config import LasVadConfig
@@ -42,7 +43,9 @@ def random_head(aligned, **config):
     torch.manual_seed(0)
     texts = torch.randn(CLASSES, 4, DIM)
     texts[1, 2:] = 0  # a class with fewer sentences
-    head = LasVad(LasVadConfig(width=10, text_temperature=0.2, **config), DIM, texts, aligned)
+    head = LasVad(
+        LasVadConfig(width=10, text_temperature=0.2, **config), HeadInputs(DIM, CLASSES, texts, aligned)
+    )
     head.fit_inputs(*padded([torch.randn(50, DIM) + 1], CPU))
     for parameter in head.parameters():
         parameter.data.normal_(std=0.3)
@@ -101,7 +104,7 @@ def test_padding_changes_neither_scores_nor_losses(lengths, extra, filler, align
     features, mask = padded(videos, CPU)
     features, mask = functional.pad(features, (0, 0, 0, extra)), functional.pad(mask, (0, extra))
     features[~mask] = filler
-    for head in (random_head(aligned), Mil(MilConfig(), DIM).double().eval()):
+    for head in (random_head(aligned), Mil(MilConfig(), HeadInputs(DIM, CLASSES)).double().eval()):
         together = head(features, mask).anomaly
         for number, video in enumerate(videos):
             torch.testing.assert_close(together[number, : len(video)], head(*padded([video], CPU)).anomaly[0])
@@ -117,7 +120,7 @@ def test_padding_changes_neither_scores_nor_losses(lengths, extra, filler, align
 def test_the_untrained_head_gives_the_score_of_the_descriptions_alone():
     torch.manual_seed(1)
     texts, features = torch.randn(CLASSES, 2, DIM), torch.randn(25, DIM) + 1
-    head = LasVad(LasVadConfig(text_temperature=0.2), DIM, texts, aligned=True).eval()
+    head = LasVad(LasVadConfig(text_temperature=0.2), HeadInputs(DIM, CLASSES, texts, aligned=True)).eval()
     head.fit_inputs(*padded([torch.randn(50, DIM) + 1], CPU))
     logits = functional.normalize(features, dim=1) @ functional.normalize(texts[:, 1], dim=1).T / 0.2
     scores = head(*padded([features], CPU))

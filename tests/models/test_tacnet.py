@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch.nn import functional
 
+from lasvad.models.heads.base import HeadInputs
 from lasvad.models.heads.kmeans import two_means
 from lasvad.models.heads.lasvad.config import LasVadConfig
 from lasvad.models.heads.lasvad.model import LasVad
@@ -19,7 +20,7 @@ lengths = st.lists(st.integers(1, 40), min_size=1, max_size=3)
 
 def random_head(**config):
     torch.manual_seed(0)
-    head = Tacnet(TacnetConfig(width=8, **config), DIM)
+    head = Tacnet(TacnetConfig(width=8, **config), HeadInputs(DIM, 2))
     head.fit_inputs(*padded([torch.randn(50, DIM) + 1], CPU))
     head.temporal.weight.data.normal_(std=0.3)
     return head.double().eval()
@@ -138,5 +139,8 @@ def test_attention_and_clusters_come_out_with_the_scores():
 
 def test_the_temporal_convolution_leaves_untrained_lasvad_at_the_descriptions_score():
     texts, batch = torch.randn(3, 2, DIM), padded([torch.randn(9, DIM)], CPU)
-    heads = (LasVad(LasVadConfig(temporal_convolution=on), DIM, texts, aligned=True) for on in (False, True))
+    heads = (
+        LasVad(LasVadConfig(temporal_convolution=on), HeadInputs(DIM, 3, texts, aligned=True))
+        for on in (False, True)
+    )
     torch.testing.assert_close(*(head.eval()(*batch).classes for head in heads))

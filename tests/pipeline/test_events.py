@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lasvad.data import Timeline
+from lasvad.models.heads.base import HeadInputs
 from lasvad.models.heads.mil import Mil, MilConfig
 from lasvad.pipeline.detection.events import EventConfig, find_events, propose
 from lasvad.pipeline.detection.scoring import padded, score_videos
@@ -85,7 +86,7 @@ def test_a_segment_without_frames_is_no_event():
 def test_chunks_cover_every_snippet_and_average_crops(lengths):
     """A head without temporal context scores a snippet alike in any chunk."""
     torch.manual_seed(0)
-    head = Mil(MilConfig(), 4).eval()
+    head = Mil(MilConfig(), HeadInputs(4, 2)).eval()
     videos = [video_features(str(n), np.random.default_rng(n).normal(size=(n, 3, 4))) for n in lengths]
     for video, found in zip(videos, score_videos(head, videos, chunk_steps=16), strict=True):
         crops = list(torch.from_numpy(video.features).unbind(dim=1))

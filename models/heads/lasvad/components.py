@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..base import cosines
 from ..kmeans import cosine_kmeans
+from ..layers import cosines
 from .config import LasVadConfig
 
 

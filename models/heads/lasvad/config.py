@@ -2,20 +2,12 @@
 
 from typing import Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    PositiveFloat,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+
+from ..base import HeadConfig
 
 
-class LasVadConfig(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class LasVadConfig(HeadConfig):
     width: int = Field(default=128, ge=4, le=4096)
     layers: int = Field(default=1, ge=1, le=24)
     attention_heads: int = Field(default=1, ge=1)
@@ -36,7 +28,7 @@ class LasVadConfig(BaseModel):
     text_prior: bool = True
     """On CLIP features, every classifier learns a correction to the text logits, not logits from nothing."""
     text_temperature: PositiveFloat | None = None
-    """Unset: CLIP's own 0.01 on CLIP features, 0.07 on others."""
+    """Unset: the encoder's own on features that are aligned with the texts, and 0.07 on others."""
     normal_bag: Literal["hardest", "easiest"] = "hardest"
     """Which K steps of a normal video Eq. 3 and 5 constrain. As printed, they take the easiest."""
     consistency_weight: NonNegativeFloat = 0.3  # lambda

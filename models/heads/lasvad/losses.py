@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..base import cosines, mean_over_steps, top_k_mean
+from ..layers import cosines, mean_over_steps, top_k_mean
 
 _TINY = 1e-7
 

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..base import Head, Scores, TemporalConvolution, cosines, unit_features
+from ..base import Head, HeadInputs, Scores
+from ..layers import TemporalConvolution, cosines, unit_features
 from ..motion import Motion
+from ..registry import register_head
 from ..sharing import Dropout
 from . import losses
 from .components import group_members, pseudo_labels
@@ -15,10 +17,12 @@ from .config import LasVadConfig
 from .intention import Intention
 from .temporal import SimilarityGraph, WindowTransformer, smoothing_weights, zeroed, zeroed_linear
 
+_UNALIGNED_TEMPERATURE = 0.07
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class LasVadScores(Scores):
-    """`classes` is p_f."""
+    """The scores, of which `classes` is p_f, with the parts that the losses need."""
 
     features: Tensor  # X_f, (B, T, D)
     binary: Tensor  # q_b, (B, T, 2)
@@ -27,23 +31,26 @@ class LasVadScores(Scores):
     intention: tuple[Tensor, Tensor] | None  # X_int, (B, T, D), and q_a, (B, T, C + 1)
 
 
+@register_head("lasvad")
 class LasVad(Head):
-    """On CLIP features, the untrained head gives exactly the score of the class descriptions alone."""
+    """Scores and names each step, from its feature and the texts of the classes.
 
-    texts: Tensor
+    On aligned features, the untrained head gives exactly the score of the class descriptions alone.
+    """
 
-    def __init__(self, config: LasVadConfig, dim: int, texts: Tensor, aligned: bool) -> None:
-        """`texts` is (C + 1, 1 + sentences, text dim): each class's name feature X_lang, then the features of
-        the sentences that describe it, padded with zeros.
+    Config = LasVadConfig
+    config: LasVadConfig
+    learning_rate = 1e-3
+    aligned_learning_rate = 1e-4  # it starts from the descriptions' scores, which a high rate would wipe out
+    needs_texts = True
+    graphable = True
 
-        `aligned` says that the video features live in the same space as those.
-        """
-        super().__init__(dim)
-        self.config = config
-        self.aligned = aligned
-        self.temperature = config.text_temperature or (0.01 if aligned else 0.07)
-        self.register_buffer("texts", texts.clone())
-        class_count, _, text_dim = texts.shape
+    def __init__(self, config: LasVadConfig, inputs: HeadInputs) -> None:
+        super().__init__(config, inputs)
+        dim, aligned = inputs.dim, inputs.aligned
+        class_count, _, text_dim = self.texts.shape
+        usual_temperature = inputs.text_temperature if aligned else _UNALIGNED_TEMPERATURE
+        self.temperature = config.text_temperature or usual_temperature
         inner = dim if aligned else config.width
         # A dropped value stays dropped for the whole video; noise from step to step would pass for change.
         self.dropout = Dropout(config.input_dropout, whole_video=True)
@@ -70,7 +77,7 @@ class LasVad(Head):
         if self.motion is not None:
             self.motion.fit(unit_features(features, mask), mask)
 
-    def quick_parameters(self) -> list[nn.Parameter]:
+    def calibration_parameters(self) -> list[nn.Parameter]:
         return [] if self.calibration is None else list(self.calibration.parameters())
 
     def _text_logits(self, steps: Tensor) -> Tensor:
@@ -79,7 +86,7 @@ class LasVad(Head):
         sentences = self.texts[:, 1:] if self.config.attributes else self.texts[:, :1]
         attributes = functional.normalize(sentences.sum(dim=1), dim=1)  # X_aux
         projected = self.text_projection(torch.cat([names, attributes], dim=1))
-        if not self.aligned:
+        if not self.inputs.aligned:
             return cosines(steps, projected) / self.temperature
         # X_text is learned as an offset, so that weight decay pulls towards CLIP's own feature, not to zero.
         seen = self.standardiser.undo(steps)
@@ -99,7 +106,7 @@ class LasVad(Head):
         if (
             self.temporal is not None
         ):  # CLIP's features must stay in the texts' space, so it only adds to them
-            steps = self.temporal(steps, mask) + (steps if self.aligned else 0)
+            steps = self.temporal(steps, mask) + (steps if self.inputs.aligned else 0)
         elif self.embed is not None:
             steps = self.embed(steps)
         pace = torch.zeros_like(steps[..., :1])
@@ -128,7 +135,9 @@ class LasVad(Head):
         classes = (category + text) / 2 if intention is None else (category + text + intention[1]) / 3
         # Summing the anomaly classes keeps the small scores that 1 - p_f[0] would round to zero.
         anomaly = ((classes[..., 1:].sum(dim=-1) + binary[..., 1]) / 2).clamp_max(1)
-        return LasVadScores(anomaly, classes, steps, binary, category, text, intention)
+        return LasVadScores(
+            anomaly, classes, features=steps, binary=binary, category=category, text=text, intention=intention
+        )
 
     def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Eq. 9 with the contrast of Eq. 11 added, and the momentum update of the prototypes."""

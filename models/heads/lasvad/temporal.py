@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..base import cosines
+from ..layers import cosines
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:

@@ -1,0 +1,74 @@
+"""Layers and functions over masked steps that several heads use. `base.py` explains the shapes."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Standardiser(nn.Module):
+    """Subtracts the training set's mean and divides by its overall spread."""
+
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(dim))
+        self.register_buffer("spread", torch.tensor(1.0))
+
+    def fit(self, values: Tensor, mask: Tensor) -> None:
+        """Measure the mean and the spread of `values`, (B, T, dim)."""
+        own = values[mask]
+        self.mean.copy_(own.mean(dim=0))
+        self.spread.copy_((own - self.mean).square().mean().sqrt().clamp_min(1e-4))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.spread
+
+    def undo(self, standardised: Tensor) -> Tensor:
+        return standardised * self.spread + self.mean
+
+
+class TemporalConvolution(nn.Linear):
+    """TACnet's front end: a 1-D convolution over time that also narrows the features.
+
+    It is a product over shifted copies because a GPU's convolutions round to TF32, and its products do not.
+    """
+
+    def __init__(self, dim: int, width: int, kernel_steps: int) -> None:
+        super().__init__(kernel_steps * dim, width)
+        self.kernel_steps = kernel_steps
+        # A video's label cannot tell a step from its neighbour, so each step starts by seeing only itself.
+        is_centre = torch.arange(kernel_steps * dim) // dim == kernel_steps // 2
+        self.weight.data.mul_(is_centre * kernel_steps**0.5)
+
+    def forward(self, steps: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        """Convolve (B, T, dim) to (B, T, width). Steps before and after a video count as zero."""
+        margin, length = self.kernel_steps // 2, steps.shape[1]
+        padded = functional.pad(steps.where(mask[..., None], 0), (0, 0, margin, margin))
+        shifted = [padded[:, shift : shift + length] for shift in range(self.kernel_steps)]
+        return super().forward(torch.cat(shifted, dim=2))
+
+
+def unit_features(features: Tensor, mask: Tensor) -> Tensor:
+    """Scale each step of (B, T, D) to length one. Padded steps become zero, whatever they held."""
+    return functional.normalize(features.where(mask[..., None], 0), dim=-1)
+
+
+def top_k_mean(values: Tensor, mask: Tensor, fraction: int) -> Tensor:
+    """Average each video's max(steps // fraction, 1) highest values: (B, T, N) to (B, N)."""
+    counts = (mask.sum(dim=1) // fraction).clamp_min(1)
+    most = max(values.shape[1] // fraction, 1)
+    top = values.masked_fill(~mask[..., None], -torch.inf).topk(most, dim=1).values
+    counted = torch.arange(most, device=values.device) < counts[:, None]
+    return top.where(counted[..., None], 0).sum(dim=1) / counts[:, None]
+
+
+def mean_over_steps(values: Tensor, mask: Tensor) -> Tensor:
+    """Average (B, T) over the steps in `mask`, to (B,). A video with none gets zero."""
+    return values.where(mask, 0).sum(dim=1) / mask.sum(dim=1).clamp_min(1)
+
+
+def cosines(left: Tensor, right: Tensor) -> Tensor:
+    """Return the cosine of every pair from (..., M, D) and (..., N, D), as (..., M, N)."""
+    return functional.normalize(left, dim=-1) @ functional.normalize(right, dim=-1).mT
