@@ -14,7 +14,7 @@ from peak_memory import PeakMemory
 
 from lasvad.data import Video
 from lasvad.extract import load_recipe
-from lasvad.extract.engine.decoding import Request
+from lasvad.extract.engine.messages import Request
 from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.finetuning.backbone import Backbone
 from lasvad.extract.finetuning.loader import load_clips

@@ -20,12 +20,12 @@ from ..data.store.store import Store
 from .distributed.cluster import ray_workers
 from .distributed.parts import balanced_parts, lengths, part_of
 from .distributed.workers import Work, Workers, local_workers
-from .engine.decoding import require_decoder
 from .engine.writing import Report, state_of, write_features
 from .extractor import FeatureExtractor
 from .recipe import RecipeLike, weights_errors
 from .runtime import Runtime
 from .threads import core_count
+from .video.probe import require_decoder
 from .weights import chosen_recipe
 
 log = logging.getLogger(__name__)

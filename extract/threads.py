@@ -1,5 +1,6 @@
 """Threads joined by bounded queues, which stop together."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +13,7 @@ Item = TypeVar("Item")
 
 
 def core_count() -> int:
-    """Cores that this process may use: container quotas, affinity and torchrun's other processes count."""
+    """Count the cores that this process may use, given quotas, affinity and torchrun's other processes."""
     return max(joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
@@ -21,7 +22,7 @@ class ClosedError(Exception):
 
 
 class Channel(Generic[Item]):
-    """A bounded queue that can be closed, and whose readers may be choosy."""
+    """A bounded queue that can be closed, and whose readers may each accept only some items."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -33,7 +34,7 @@ class Channel(Generic[Item]):
         self._idle: dict[threading.Condition, Callable[[Item], bool]] = {}
 
     def put(self, item: Item, *, wait: bool = True) -> None:
-        """A reader that hands work back must not `wait`, or it could be waiting for itself."""
+        """Add an item once there is room. A reader that hands work back must not `wait` for itself."""
         with self._lock:
             self._emptied.wait_for(lambda: self._closed or not wait or len(self._items) < self._capacity)
             if self._closed:
@@ -42,7 +43,7 @@ class Channel(Generic[Item]):
             self._wake_a_reader()
 
     def extend(self, items: Iterable[Item]) -> None:
-        """Whatever the capacity."""
+        """Add items at once, whatever the capacity."""
         with self._lock:
             self._items.extend(items)
             self._wake_a_reader()
@@ -51,13 +52,11 @@ class Channel(Generic[Item]):
         return len(self._items)
 
     def take(self, accept: Callable[[Item], bool] = lambda _: True) -> Iterator[Item]:
-        """Acceptable items, oldest first, until the channel is closed and holds none."""
+        """Yield acceptable items, oldest first, until the channel is closed and holds none."""
         filled = threading.Condition(self._lock)
         while True:
             with self._lock:
-                while (
-                    position := next((at for at, item in enumerate(self._items) if accept(item)), None)
-                ) is None:
+                while (position := self._first_accepted(accept)) is None:
                     if self._closed:
                         return
                     self._idle[filled] = accept
@@ -67,14 +66,20 @@ class Channel(Generic[Item]):
                 self._wake_a_reader()  # this one may have been woken for an item that it then left
             yield item
 
+    def _first_accepted(self, accept: Callable[[Item], bool]) -> int | None:
+        return next((position for position, item in enumerate(self._items) if accept(item)), None)
+
     def _wake_a_reader(self) -> None:
-        for filled, accept in self._idle.items() if self._items else ():
+        if not self._items:
+            return
+        for filled, accept in self._idle.items():
             if any(map(accept, self._items)):
                 del self._idle[filled]
                 filled.notify()
                 return
 
     def close(self, *, discard: bool = False) -> None:
+        """Refuse further items. Readers still get those that are held, unless they are discarded."""
         with self._lock:
             self._closed = True
             if discard:
@@ -85,7 +90,10 @@ class Channel(Generic[Item]):
 
 
 class Stages:
-    """An error in any thread closes every channel, and is raised again on leaving the `with` block."""
+    """A group of threads and their channels, which stop together.
+
+    An error in any thread closes every channel, and is raised again on leaving the `with` block.
+    """
 
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
@@ -96,23 +104,25 @@ class Stages:
         """Registers a call for when every thread has ended."""
 
     def channel(self, capacity: int) -> Channel[Any]:
+        """Make a channel that closes when the threads stop."""
         channel: Channel[Any] = Channel(capacity)
         self._on_stop.append(lambda: channel.close(discard=True))
         return channel
 
     def on_stop(self, action: Callable[[], None]) -> None:
+        """Register a call that makes a blocked thread stop."""
         self._on_stop.append(action)
 
     def start(
         self, name: str, work: Callable[[], None], count: int, then: Callable[[], None] | None = None
     ) -> None:
         """Run `work` in `count` threads; the last one to finish calls `then`."""
-        tickets = list(range(count))
+        finish_order = itertools.count(1)
 
         def run() -> None:
             try:
                 work()
-                if tickets.pop() == 0 and then:
+                if next(finish_order) == count and then:
                     then()
             except ClosedError:
                 pass

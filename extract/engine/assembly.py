@@ -7,22 +7,26 @@ import numpy as np
 from ...data.store import store
 from ...data.store.shard import VideoFeatures
 from ..recipe import Recipe
+from ..sequential import NOT_FINITE
 from ..transforms.sampling import pool
-from .decoding import Attempt, Decoded, Failure
+from .messages import Attempt, Decoded, Failure
 from .unfinished import Piece
 
 
 class Assembly:
+    """The features of one attempt so far."""
+
     def __init__(self, attempt: Attempt, recipe: Recipe) -> None:
         self.decoded: Decoded | None = None
         self._attempt, self._recipe = attempt, recipe
-        self._features: np.ndarray | None = None  # (rows, crops, dim)
+        self._features: np.ndarray | None = None  # (snippets, crops, dim)
         self._unsaved_crops = np.zeros(len(attempt.sample.clips), np.int8)
-        self._missing_crops = len(attempt.rows) * recipe.crops
+        self._missing_crops = len(attempt.snippets) * recipe.crops
         self._saved_at = time.monotonic()
 
     @property
     def fraction(self) -> float:
+        """The share of the video that has been encoded."""
         return 1 - self._missing_crops / (len(self._unsaved_crops) * self._recipe.crops)
 
     @property
@@ -30,33 +34,39 @@ class Assembly:
         return self.decoded is not None and not self._missing_crops
 
     def add(self, position: int, features: np.ndarray) -> None:
-        """`features` is (inputs, dim), from the attempt's input number `position` on."""
+        """Take features (inputs, dim), from the attempt's input number `position` on."""
         attempt, crop_count = self._attempt, self._recipe.crops
         if self._features is None:
             self._features = np.empty((len(self._unsaved_crops), crop_count, features.shape[1]), np.float32)
             while attempt.earlier:
                 piece = attempt.earlier.pop()
-                self._features[piece.rows] = piece.features
+                self._features[piece.snippets] = piece.features
                 attempt.decoders.update(piece.decoders)
         numbers, crops = np.divmod(position + np.arange(len(features)), crop_count)
-        self._features[attempt.rows[numbers], crops] = features
-        np.add.at(self._unsaved_crops, attempt.rows[numbers], 1)
+        self._features[attempt.snippets[numbers], crops] = features
+        np.add.at(self._unsaved_crops, attempt.snippets[numbers], 1)
         self._missing_crops -= len(features)
-        unfinished = attempt.request.unfinished
-        if unfinished and self._missing_crops and time.monotonic() - self._saved_at >= store.SHARD_SECONDS:
-            rows = np.flatnonzero(self._unsaved_crops == crop_count)
-            piece = Piece(rows, self._features[rows], sorted(attempt.decoders.copy()))
-            if len(rows) and np.isfinite(piece.features).all():
-                unfinished.add(attempt.source.fingerprint, attempt.plan, piece)
-            self._unsaved_crops[rows], self._saved_at = 0, time.monotonic()
+        if self._missing_crops and time.monotonic() - self._saved_at >= store.SHARD_SECONDS:
+            self._save_progress(self._features)
+
+    def _save_progress(self, features: np.ndarray) -> None:
+        """Keep the snippets that have been finished since the last time, in case the job is interrupted."""
+        attempt = self._attempt
+        if attempt.request.unfinished is None:
+            return
+        snippets = np.flatnonzero(self._unsaved_crops == self._recipe.crops)
+        piece = Piece(snippets, features[snippets], sorted(attempt.decoders.copy()))
+        if len(snippets) and np.isfinite(piece.features).all():
+            attempt.request.unfinished.add(attempt.source.fingerprint, attempt.plan, piece)
+        self._unsaved_crops[snippets] = 0
+        self._saved_at = time.monotonic()
 
     def result(self, device_type: str) -> VideoFeatures | Failure:
+        """Return the video's features, once they are complete."""
         attempt = self._attempt
         assert self._features is not None and self.decoded is not None
         if not np.isfinite(self._features).all():
-            return Failure(
-                attempt.request, "its features are not finite; check the weights, or use --device cpu"
-            )
+            return Failure(attempt.request, NOT_FINITE)
         features, timeline = pool(self._features, self.decoded.timeline, self._recipe)
         return VideoFeatures(
             id=attempt.request.video.id,

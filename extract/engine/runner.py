@@ -18,13 +18,17 @@ from ...data.store.shard import VideoFeatures
 from ..devices import make_current
 from ..extractor import FeatureExtractor
 from ..threads import Channel, Stages, core_count
+from ..video.probe import require_decoder
 from .assembly import Assembly
-from .decoding import Attempt, Crops, Decoded, DecodeStage, Failure, Request, require_decoder
+from .decoding import DecodeStage
+from .messages import Attempt, Crops, Decoded, Failure, Request
 from .unfinished import Unfinished
 
 
 @dataclass(frozen=True)
 class Progress:
+    """The share of a video that has been encoded."""
+
     video: Video
     fraction: float
 
@@ -32,7 +36,7 @@ class Progress:
 @dataclass(frozen=True, eq=False)
 class _Encoded:
     owners: list[tuple[Attempt, int, int]]
-    """Attempt, first position and count, for each run of rows."""
+    """Attempt, first position and count, for each run of crops."""
     features: Tensor  # (crops, dim) on the host, once `ready` has passed
     ready: torch.cuda.Event | None
 
@@ -44,7 +48,7 @@ def encode_videos(
     decoder: str = "auto",
     unfinished: Unfinished | None = None,
 ) -> Iterator[Iterator[VideoFeatures | Failure | Progress]]:
-    """Each video's features or failure, in the order they finish, with `Progress` in between.
+    """Yield each video's features or failure, in the order they finish, with `Progress` in between.
 
     Leaving the `with` block stops every stage. Long videos keep their progress in `unfinished`.
     """
@@ -53,13 +57,15 @@ def encode_videos(
     # One batch per core, each on one thread, leaves no core waiting at a barrier for one that is decoding.
     encoder_count = 1 if on_gpu else min(torch.get_num_threads(), core_count())
     with Stages() as stages:
-        crops, results = stages.channel(32 if on_gpu else 2), stages.channel(encoder_count + 2)
+        crops = stages.channel(32 if on_gpu else 2)
+        results = stages.channel(encoder_count + 2)
         decode = DecodeStage(stages, encoder.recipe, encoder.device, decoder, crops, results)
         if encoder.recipe.subtract_mean_clip:  # that mean needs a video in one piece
             unfinished = None
         decode.submit([Request(video, unfinished=unfinished) for video in videos], last=True)
         encoder.load()  # while the decoders start
-        batches, turn = _batches(crops.take(), encoder), threading.Lock()
+        batches = _batches(crops.take(), encoder)
+        turn = threading.Lock()  # a generator serves one thread at a time
 
         def encode() -> None:
             torch.set_num_threads(1)
@@ -78,7 +84,7 @@ def encode_videos(
 
 
 def _batches(chunks: Iterable[Crops], encoder: FeatureExtractor) -> Iterator[list[Crops]]:
-    """Full batches, whatever videos their crops come from; only the last may be short."""
+    """Group crops into full batches, whatever videos they come from; only the last may be short."""
     batch, room = [], encoder.batch_size
     for chunk in chunks:
         taken = 0
@@ -108,6 +114,9 @@ def _encode(batch: list[Crops], encoder: FeatureExtractor, stream: torch.cuda.St
 def _assemble(
     results: Channel[_Encoded | Decoded | Failure], video_count: int, encoder: FeatureExtractor
 ) -> Iterator[VideoFeatures | Failure | Progress]:
+    """Sort encoded batches out by video, and yield each video as soon as it is complete."""
+    if video_count == 0:
+        return
     assemblies: dict[Attempt, Assembly] = {}
 
     def assembly_of(attempt: Attempt) -> Assembly:
@@ -115,7 +124,7 @@ def _assemble(
             assemblies[attempt] = Assembly(attempt, encoder.recipe)
         return assemblies[attempt]
 
-    for result in results.take() if video_count else ():
+    for result in results.take():
         if isinstance(result, Failure):
             video_count -= 1
             yield result
@@ -124,12 +133,12 @@ def _assemble(
         else:
             if result.ready is not None:
                 result.ready.synchronize()
-            rows = result.features.numpy()
+            features = result.features.numpy()
             for attempt, position, count in result.owners:
                 if not attempt.dropped:
-                    assembly_of(attempt).add(position, rows[:count])
+                    assembly_of(attempt).add(position, features[:count])
                     yield Progress(attempt.request.video, assemblies[attempt].fraction)
-                rows = rows[count:]
+                features = features[count:]
         for attempt in [attempt for attempt, own in assemblies.items() if attempt.dropped or own.complete]:
             assembly = assemblies.pop(attempt)
             if not attempt.dropped:

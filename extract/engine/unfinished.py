@@ -1,4 +1,4 @@
-"""The finished rows of long videos that are still under way, so that an interruption does not cost them."""
+"""The finished snippets of long videos that are under way, so that an interruption does not cost them."""
 
 import contextlib
 import hashlib
@@ -21,13 +21,15 @@ FOLDER = ".unfinished"
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    rows: np.ndarray  # (rows,) their numbers in the video
-    features: np.ndarray  # (rows, crops, dim)
+    """Some finished snippets of one video."""
+
+    snippets: np.ndarray  # (snippets,) their numbers in the video
+    features: np.ndarray  # (snippets, crops, dim)
     decoders: list[str]
 
 
 class Unfinished:
-    """Pieces are filed by recipe, content and plan, so they never serve other frames than their own."""
+    """A store's pieces. They are filed by recipe, content and plan, so they serve only their own frames."""
 
     def __init__(self, store: Path, recipe: dict[str, Any]) -> None:
         self._root, self._recipe = store / FOLDER, json.dumps(recipe, sort_keys=True)
@@ -36,13 +38,14 @@ class Unfinished:
         return self._root / hashlib.sha256(f"{self._recipe}{fingerprint.sha256}".encode()).hexdigest()[:32]
 
     def add(self, fingerprint: Fingerprint, plan: str, piece: Piece) -> None:
+        """Save a piece of the video that has this fingerprint."""
         path = self._folder(fingerprint) / f"{plan}-{secrets.token_hex(4)}.npz"
         # Another job may finish the same video, and remove the folder meanwhile.
         with contextlib.suppress(FileNotFoundError), atomic_path(path) as partial, partial.open("wb") as file:
-            np.savez(file, **vars(piece))
+            np.savez(file, rows=piece.snippets, features=piece.features, decoders=piece.decoders)
 
     def pieces(self, fingerprint: Fingerprint, plan: str) -> Iterator[Piece]:
-        """A damaged piece, which the zip's checksum shows, is passed over, and its rows are encoded again."""
+        """Yield a video's saved pieces. A damaged one, which the zip's checksum shows, is passed over."""
         for path in sorted(self._folder(fingerprint).glob(f"{plan}-*.npz")):
             try:
                 with np.load(path, allow_pickle=False) as arrays:
@@ -52,9 +55,11 @@ class Unfinished:
             yield piece
 
     def holds(self, fingerprint: Fingerprint) -> bool:
+        """Return whether any piece of a video has been saved."""
         return self._folder(fingerprint).exists()
 
     def discard(self, fingerprint: Fingerprint) -> None:
+        """Delete a video's pieces."""
         shutil.rmtree(self._folder(fingerprint), ignore_errors=True)
         with contextlib.suppress(OSError):  # unless it holds other videos
             self._root.rmdir()

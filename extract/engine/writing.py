@@ -10,7 +10,7 @@ from ...data.datasets.video import Video
 from ...data.store.shard import DamagedShardError, Entry, VideoFeatures
 from ...data.store.store import Store, StoreWriter
 from ..extractor import FeatureExtractor
-from .decoding import Failure
+from .messages import Failure
 from .runner import Progress, encode_videos
 from .unfinished import Unfinished
 
@@ -37,7 +37,7 @@ def state_of(video: Video, store: Store) -> State:
 
 
 def _has_rate(video: Video, entry: Entry) -> bool:
-    """A folder of frames has other times, and may have other rows, once it is given another rate."""
+    """A folder of frames has other times, and may have other snippets, once it is given another rate."""
     if video.fps is None or not video.path.is_dir():
         return True
     return math.isclose(entry.duration_seconds, entry.frame_count / video.fps, abs_tol=1e-5)
@@ -50,8 +50,9 @@ def write_features(
     decoder: str,
     report: Report = lambda *_: None,
 ) -> dict[str, str]:
-    """Returns why each video that failed did so."""
-    failed, left = {}, {video.id: video for video in videos}
+    """Encode videos into the store, and return the reason for each that failed, by id."""
+    failed: dict[str, str] = {}
+    left = {video.id: video for video in videos}
     recipe = encoder.recipe.to_json()
     unfinished = Unfinished(store.path, recipe)
 

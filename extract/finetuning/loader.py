@@ -7,7 +7,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from ..engine.decoding import Attempt, Crops, Decoded, DecodeStage, Failure, Request
+from ..engine.decoding import DecodeStage
+from ..engine.messages import Attempt, Crops, Decoded, Failure, Request
 from ..recipe import Recipe
 from ..threads import Channel, Stages
 from ..transforms.preprocess import rebatched
@@ -25,17 +26,19 @@ class Clips:
         self._pieces: dict[Attempt, dict[int, Callable[[], Tensor]]] = defaultdict(dict)
 
     def add(self, item: Crops | Decoded | Failure) -> None:
+        """Keep some of a video's clips, or how its decoding ended."""
         if isinstance(item, Crops):
             self._pieces[item.attempt][item.position] = self._spool.add(item.pixels)
         else:
             self.outcomes[item.request] = item
 
     def chunks(self, attempts: Sequence[Attempt], size: int) -> Iterator[Tensor]:
-        """Their clips in order, as (size, clip_frames, 3, S, S), however decoders happened to cut them."""
+        """Yield the attempts' clips in order, as (size, clip_frames, 3, S, S), however decoders cut them."""
         pieces = (piece() for attempt in attempts for _, piece in sorted(self._pieces[attempt].items()))
         return rebatched(pieces, size)
 
     def close(self) -> None:
+        """Free the pixels."""
         self._pieces.clear()
         self._spool.close()
 
@@ -44,7 +47,7 @@ class Clips:
 def load_clips(
     steps: Sequence[Sequence[Request]], recipe: Recipe, device: torch.device, decoder: str
 ) -> Iterator[Iterator[Clips]]:
-    """Each step's clips, in order. They are valid until the next are asked for."""
+    """Yield each step's clips, in order. They are valid until the next are asked for."""
     owners: dict[Request, Clips] = {}
     with Stages() as stages:
         arrivals: Channel[Crops | Decoded | Failure] = stages.channel(8)
@@ -70,15 +73,19 @@ def load_clips(
                 complete.put(clips)
             return clips
 
+        def wait_for(clips: Clips) -> bool:
+            return next(complete.take(lambda item: item is clips), None) is not None
+
         def in_order() -> Iterator[Clips]:
             ahead = [begin(requests) for requests in steps[:_STEPS_HELD]]
             for number in range(len(steps)):
                 clips = ahead.pop(0)
-                if next(complete.take(lambda item, wanted=clips: item is wanted), None) is None:  # type: ignore[misc]
+                if not wait_for(clips):
                     return  # a stage failed, and leaving `stages` raises its error
                 yield clips
                 clips.close()
-                ahead += map(begin, steps[number + _STEPS_HELD : number + _STEPS_HELD + 1])
+                if number + _STEPS_HELD < len(steps):
+                    ahead.append(begin(steps[number + _STEPS_HELD]))
 
         stages.start("collect", collect, 1)
         yield in_order()

@@ -13,7 +13,7 @@ _GPU_SHARE = 0.1
 
 
 class Spool:
-    """Tensors stay on their device until the budget is spent; later ones wait in a temporary file."""
+    """Holds tensors on their device until its budget is spent, and later ones in a temporary file."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -23,15 +23,20 @@ class Spool:
         self._file: IO[bytes] | None = None
 
     def add(self, tensor: Tensor) -> Callable[[], Tensor]:
-        """What gives the tensor back, any number of times. One thread at a time may add or read."""
+        """Keep a tensor, and return a function that gives it back any number of times.
+
+        One thread at a time may add or read.
+        """
         # The copy frees whatever a view refers to, and has one layout wherever the tensor is kept.
         tensor = tensor.clone(memory_format=torch.contiguous_format)
         if tensor.nbytes <= self._room_bytes:
             self._room_bytes -= tensor.nbytes
             return lambda: tensor
-        file = self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-        offset, shape, dtype = file.seek(0, os.SEEK_END), tensor.shape, tensor.dtype
-        file.write(tensor.cpu().view(torch.uint8).numpy().data)
+        if self._file is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+        offset = self._file.seek(0, os.SEEK_END)
+        self._file.write(tensor.cpu().view(torch.uint8).numpy().data)
+        shape, dtype = tensor.shape, tensor.dtype  # so that the function does not keep the tensor
         return lambda: self._read(offset, torch.empty(shape, dtype=dtype))
 
     def _read(self, offset: int, tensor: Tensor) -> Tensor:
@@ -41,5 +46,6 @@ class Spool:
         return tensor.to(self._device)
 
     def close(self) -> None:
+        """Delete the temporary file."""
         if self._file:
             self._file.close()

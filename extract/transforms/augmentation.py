@@ -13,7 +13,10 @@ from .sampling import BLACK, Sample
 
 @dataclass(frozen=True)
 class Augmentation:
-    """With the defaults, a video of at most `segments` rows gives exactly its recipe's first crop."""
+    """One draw of the changes to a video's timing, framing and light.
+
+    With the defaults, a video of at most `segments` snippets gives exactly its recipe's first crop.
+    """
 
     segments: int
     seed: int = 0
@@ -29,20 +32,21 @@ class Augmentation:
     crop: int = 0
 
     def clips(self, planned: Sample, recipe: Recipe) -> np.ndarray:
-        """(at most `segments`, clip_frames): one of the recipe's clips from each stretch of the video."""
-        filled = int((planned.clips[:, 0] != BLACK).sum())
-        rows = np.arange(min(max(filled, self.segments), len(planned.clips)))
-        if len(rows) > self.segments:
-            edges = np.arange(self.segments + 1) * len(rows) // self.segments
-            rows = np.random.default_rng(self.seed).integers(edges[:-1], edges[1:])
-        clips = planned.clips[rows]
-        gaps = recipe.stride_frames or np.diff(planned.timeline.frames[rows])[:, 0]
+        """Draw one planned clip from each stretch of the video: (at most `segments`, clip_frames)."""
+        filled_count = int((planned.clips[:, 0] != BLACK).sum())
+        count = min(max(filled_count, self.segments), len(planned.clips))
+        snippets = np.arange(count)
+        if count > self.segments:
+            edges = np.arange(self.segments + 1) * count // self.segments
+            snippets = np.random.default_rng(self.seed).integers(edges[:-1], edges[1:])
+        clips = planned.clips[snippets]
+        gaps = recipe.stride_frames or np.diff(planned.timeline.frames[snippets])[:, 0]
         room = planned.timeline.frame_count - 1 - clips.max(axis=1)
         shifts = np.minimum(np.floor(self.delay * gaps).astype(int), room)
         return np.where(clips == BLACK, BLACK, clips + shifts[:, None])
 
     def preprocess(self, frames: Tensor, geometry: Geometry, recipe: Recipe) -> Tensor:
-        """uint8 RGB (frames, 3, H, W) to uint8 (frames, 1, 3, crop_size, crop_size)."""
+        """Make one changed crop of each frame: uint8 RGB (frames, 3, H, W) to uint8 (frames, 1, 3, S, S)."""
         for axis, place in zip((2, 3), self.window, strict=True):
             kept = max(round(self.zoom * frames.shape[axis]), 1)
             frames = frames.narrow(axis, round(place * (frames.shape[axis] - kept)), kept)
@@ -50,5 +54,6 @@ class Augmentation:
         if self.mirrored:
             pixels = pixels.flip(-1)
         # Around mid grey: torchvision's contrast turns around each frame's own mean, which would flicker.
-        gain, offset = self.brightness * self.contrast, self.brightness * (1 - self.contrast) * 128
+        gain = self.brightness * self.contrast
+        offset = self.brightness * (1 - self.contrast) * 128
         return pixels.float().mul_(gain).add_(offset).round_().clamp_(0, 255).byte()

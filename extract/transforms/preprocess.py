@@ -15,17 +15,13 @@ _FRAMES_AT_ONCE = 128
 
 
 def preprocess(frames: Tensor, geometry: Geometry, recipe: Recipe) -> Tensor:
-    """uint8 RGB (frames, 3, H, W) to uint8 (frames, crops, 3, crop_size, crop_size)."""
-    stretch = (1.0, geometry.pixel_aspect)  # down, across
-    if geometry.transpose:
-        frames, stretch = frames.transpose(2, 3), (geometry.pixel_aspect, 1.0)
-    if flips := [axis for axis, flip in ((3, geometry.flip_horizontal), (2, geometry.flip_vertical)) if flip]:
-        frames = frames.flip(flips)
-    crops = crop(_resized(frames, stretch, recipe), recipe)
+    """Turn, resize and crop stored frames: uint8 RGB (frames, 3, H, W) to uint8 (frames, crops, 3, S, S)."""
+    crops = crop(_resized(geometry.upright(frames), geometry.upright_stretch, recipe), recipe)
     return crops.flip(2) if recipe.colour == "bgr" else crops
 
 
 def _resized(frames: Tensor, stretch: tuple[float, float], recipe: Recipe) -> Tensor:
+    """Resize upright frames, whose pixels are square once stretched (down, across) by `stretch`."""
     height, width = frames.shape[2] * stretch[0], frames.shape[3] * stretch[1]
     opencv = recipe.resize == "opencv-bilinear"
     if recipe.frame_size:
@@ -46,7 +42,7 @@ def _resized(frames: Tensor, stretch: tuple[float, float], recipe: Recipe) -> Te
 
 
 def crop(frames: Tensor, recipe: Recipe) -> Tensor:
-    """(frames, 3, H, W) to (frames, crops, 3, crop_size, crop_size).
+    """Cut the recipe's crops: (frames, 3, H, W) to (frames, crops, 3, crop_size, crop_size).
 
     To the centre, three crops add both ends of the long side, and five add the corners: top left, top right,
     bottom left, bottom right. Ten add each of the five mirrored. In torchvision's order the centre comes
@@ -54,16 +50,23 @@ def crop(frames: Tensor, recipe: Recipe) -> Tensor:
     """
     size = recipe.crop_size
     bottom, right = frames.shape[2] - size, frames.shape[3] - size
-    top, left = (round(spare / 2) if recipe.centring == "round" else spare // 2 for spare in (bottom, right))
+    if recipe.centring == "round":
+        top, left = round(bottom / 2), round(right / 2)
+    else:
+        top, left = bottom // 2, right // 2
     others = []
     if recipe.crops == 3:
         others = [(top, 0), (top, right)] if right >= bottom else [(0, left), (bottom, left)]
     elif recipe.crops >= 5:
         others = [(0, 0), (0, right), (bottom, 0), (bottom, right)]
-    torchvision = recipe.crop_order == "torchvision"
-    origins = [*others, (top, left)] if torchvision else [(top, left), *others]
+    if recipe.crop_order == "torchvision":
+        origins = [*others, (top, left)]
+        mirrored_origins = [(y, right - x) for y, x in origins]
+    else:
+        origins = [(top, left), *others]
+        mirrored_origins = origins
     if recipe.crops == 10:
-        origins += [(y, right - x) for y, x in origins] if torchvision else origins
+        origins = origins + mirrored_origins
     crops = torch.stack([frames[:, :, y : y + size, x : x + size] for y, x in origins], dim=1)
     if recipe.crops == 10:
         crops[:, 5:] = crops[:, 5:].flip(-1)
@@ -73,27 +76,32 @@ def crop(frames: Tensor, recipe: Recipe) -> Tensor:
 def assemble_clips(
     chunks: Iterable[Tensor], frame_numbers: np.ndarray, clips: np.ndarray
 ) -> Iterator[Tensor]:
-    """Each row of `clips` as soon as its frames are there, in runs of (rows, crops, clip_frames, 3, S, S).
+    """Yield each clip as soon as its frames are there, in runs of (clips, crops, clip_frames, 3, S, S).
 
-    `chunks` are (frames, crops, 3, S, S), and together hold the sorted `frame_numbers`, or the first of them.
-    Only the frames that unfinished rows need are held.
+    `clips` is (clips, clip_frames). `chunks` are (frames, crops, 3, S, S), and together hold the sorted
+    `frame_numbers`, or the first of them. Only the frames that unfinished clips need are held.
     """
     black = clips == BLACK
+    # A frame's slot is its place among the frames that arrive. A black one waits for the last of them.
     slots = np.where(black, len(frame_numbers) - 1, np.searchsorted(frame_numbers, clips))
+    # For each clip: how many frames it and all before it need, and the first that it or a later one needs.
     ready_after = np.maximum.accumulate(slots.max(axis=1)) + 1
-    keep_from = np.append(np.minimum.accumulate(slots.min(axis=1)[::-1])[::-1], len(frame_numbers))
-    rows_at_once = max(_FRAMES_AT_ONCE // clips.shape[1], 1)
-    held, first_held, row = None, 0, 0
+    keep_from = np.minimum.accumulate(slots.min(axis=1)[::-1])[::-1]
+    keep_from = np.append(keep_from, len(frame_numbers))
+    clips_at_once = max(_FRAMES_AT_ONCE // clips.shape[1], 1)
+    held = None
+    first_held = done = 0
     for chunk in chunks:
         held = chunk if held is None or not len(held) else torch.cat([held, chunk])
         ready = int(np.searchsorted(ready_after, first_held + len(held), side="right"))
-        for start in range(row, ready, rows_at_once):
-            rows = slice(start, min(start + rows_at_once, ready))
-            picked = _pick(held, slots[rows].ravel() - first_held, black[rows].ravel())
+        for start in range(done, ready, clips_at_once):
+            run = slice(start, min(start + clips_at_once, ready))
+            picked = _pick(held, slots[run].ravel() - first_held, black[run].ravel())
             yield picked.unflatten(0, (-1, clips.shape[1])).transpose(1, 2)
-        row = ready
-        dropped = min(int(keep_from[row]) - first_held, len(held))
-        held, first_held = held[dropped:], first_held + dropped
+        done = ready
+        dropped = min(int(keep_from[done]) - first_held, len(held))
+        held = held[dropped:]
+        first_held += dropped
 
 
 def _pick(frames: Tensor, positions: np.ndarray, black: np.ndarray) -> Tensor:
@@ -105,7 +113,7 @@ def _pick(frames: Tensor, positions: np.ndarray, black: np.ndarray) -> Tensor:
 
 
 def without_mean_clip(runs: Iterable[Tensor]) -> Iterator[Tensor]:
-    """All of a video's clips, as floats, less their mean."""
+    """Yield all of a video's clips at once, as floats, less their mean."""
     if waiting := list(runs):
         clips = torch.cat(waiting).float()
         yield clips.sub_(clips.mean(dim=0))

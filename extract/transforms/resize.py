@@ -21,14 +21,14 @@ def as_shown(frames: DecodedFrames[Tensor], size: tuple[int, int]) -> Tensor:
 
 
 def pillow(frames: Tensor, size: tuple[int, int], mode: str) -> Tensor:
-    """Pillow's antialiased `bicubic` or `bilinear`. Only the CPU has torch's integer kernel for it."""
+    """Resize as Pillow's antialiased `bicubic` or `bilinear`. Only the CPU has an integer kernel for it."""
     if frames.device.type == "cpu":
         return functional.interpolate(frames, size, mode=mode, antialias=True)
     return pillow_in_floats(frames, size, mode)
 
 
 def pillow_in_floats(frames: Tensor, size: tuple[int, int], mode: str) -> Tensor:
-    """Like Pillow, this rounds to bytes after the width and again after the height."""
+    """Resize as Pillow does on any device, rounding to bytes after the width and again after the height."""
     pixels = frames.to(torch.float32, memory_format=torch.contiguous_format)
     for step_size in ((frames.shape[2], size[1]), size):
         pixels = functional.interpolate(pixels, step_size, mode=mode, antialias=True)
@@ -37,14 +37,14 @@ def pillow_in_floats(frames: Tensor, size: tuple[int, int], mode: str) -> Tensor
 
 
 def torch_bilinear(frames: Tensor, size: tuple[int, int]) -> Tensor:
-    """Without antialiasing, as pytorchvideo scales its clips."""
+    """Resize without antialiasing, as pytorchvideo scales its clips."""
     return _in_parts(
         lambda part: functional.interpolate(part.float(), size, mode="bilinear").round_().byte(), frames
     )
 
 
 def opencv_bilinear(frames: Tensor, size: tuple[int, int], steps: tuple[float, float]) -> Tensor:
-    """OpenCV's INTER_LINEAR in its own 11-bit arithmetic, whose rounding CLIP would notice.
+    """Resize as OpenCV's INTER_LINEAR does, in its own 11-bit arithmetic, whose rounding CLIP would notice.
 
     `steps` is the distance between output pixels, down and across, in input pixels. OpenCV takes it from
     the scale factor when given one, and that is not quite the ratio of the sizes.
@@ -66,15 +66,17 @@ def opencv_bilinear(frames: Tensor, size: tuple[int, int], steps: tuple[float, f
 
 
 def _in_parts(function: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
-    """A CPU is several times faster on what fits its cache; a GPU, on as few kernels as possible."""
-    return function(frames) if frames.is_cuda else torch.cat([function(part) for part in frames.split(1)])
+    """Apply a function to frames: one by one on a CPU, to fit its cache, and all at once on a GPU."""
+    if frames.is_cuda:
+        return function(frames)
+    return torch.cat([function(part) for part in frames.split(1)])
 
 
 @lru_cache(maxsize=64)
 def _taps(
     inputs: int, outputs: int, step: float, device: torch.device, clamp_weights: bool
 ) -> tuple[Tensor, Tensor]:
-    """The two input positions of each output, and their weights out of 2048, both (2, outputs)."""
+    """Return the two input positions of each output, and their weights out of 2048, both (2, outputs)."""
     centres = ((np.arange(outputs) + 0.5) * step - 0.5).astype(np.float32)
     if clamp_weights:  # OpenCV does so across but not down, which shows in the rounding at the edges
         centres = centres.clip(0, inputs - 1)

@@ -1,4 +1,4 @@
-"""Which frames make each row of a video's features, and which stretch of the video the row stands for."""
+"""Which frames make each clip of a video, and which snippet of the video the clip stands for."""
 
 from dataclasses import dataclass
 
@@ -13,55 +13,79 @@ BLACK = -1
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    clips: np.ndarray  # (rows, clip_frames) frame numbers
+    """A video's clips, one for each snippet of its timeline."""
+
+    clips: np.ndarray  # (snippets, clip_frames) frame numbers
     timeline: Timeline
 
 
 def sample(recipe: Recipe, edge_seconds: np.ndarray) -> Sample:
-    """`edge_seconds` is (frames + 1,): when each frame appears, then when the last one ends."""
-    frame_count = len(edge_seconds) - 1
+    """Choose a video's snippets, and the frames of each one's clip.
+
+    `edge_seconds` is (frames + 1,): when each frame appears, then when the last one ends.
+    """
     if recipe.stride_frames:
-        starts = np.arange(0, frame_count, recipe.stride_frames)
-        starts = starts[: _rows_kept(recipe, len(starts), frame_count, recipe.stride_frames)]
-        offsets = np.arange(recipe.clip_frames) * recipe.frame_step
-        clips = starts[:, None] + offsets
-        if recipe.tail == "loop":
-            clips = starts[:, None] + offsets % (frame_count - starts[:, None])
-        return Sample(np.minimum(clips, frame_count - 1), Timeline.from_starts(starts, edge_seconds))
+        return _by_frames(recipe, edge_seconds, recipe.stride_frames)
     if recipe.stride_seconds:
-        # Timestamps are rounded, by Matroska to a millisecond; a frame that near a tick is on it.
-        ticks = (edge_seconds - edge_seconds[0] + 5e-4) // recipe.stride_seconds
-        starts = np.flatnonzero(np.diff(ticks[:-1], prepend=-1))
-        if recipe.tail.startswith("drop") and ticks[-1] == ticks[-2] and len(starts) > 1:
-            whole = Timeline.from_starts(starts, edge_seconds).frames[:-1]
-            return Sample(_spread(whole, recipe.clip_frames), Timeline.from_starts(starts[:-1], edge_seconds))
-        timeline = Timeline.from_starts(starts, edge_seconds)
-        return Sample(_spread(timeline.frames, recipe.clip_frames), timeline)
+        return _by_seconds(recipe, edge_seconds, recipe.stride_seconds)
     assert recipe.segments
-    if recipe.tail == "black" and frame_count < recipe.segments * recipe.clip_frames:
-        clips = np.arange(recipe.segments * recipe.clip_frames).reshape(recipe.segments, -1)
+    return _by_segments(recipe, edge_seconds, recipe.segments)
+
+
+def _by_frames(recipe: Recipe, edge_seconds: np.ndarray, stride_frames: int) -> Sample:
+    frame_count = len(edge_seconds) - 1
+    starts = np.arange(0, frame_count, stride_frames)
+    if recipe.tail.startswith("drop"):
+        starts = starts[: _whole_snippet_count(recipe, frame_count, stride_frames)]
+    offsets = np.arange(recipe.clip_frames) * recipe.frame_step
+    if recipe.tail == "loop":
+        offsets = offsets % (frame_count - starts[:, None])
+    clips = np.minimum(starts[:, None] + offsets, frame_count - 1)
+    return Sample(clips, Timeline.from_starts(starts, edge_seconds))
+
+
+def _whole_snippet_count(recipe: Recipe, frame_count: int, stride_frames: int) -> int:
+    """Count the snippets that are not cut off. A video too short for any still gets one."""
+    if recipe.tail == "drop-unfollowed":
+        frame_count -= 1  # optical flow needs the frame after a snippet
+    clip_span_frames = (recipe.clip_frames - 1) * recipe.frame_step + 1
+    last_start = frame_count - max(stride_frames, clip_span_frames)
+    return max(last_start // stride_frames + 1, 1)
+
+
+def _by_seconds(recipe: Recipe, edge_seconds: np.ndarray, stride_seconds: float) -> Sample:
+    # Timestamps are rounded, by Matroska to a millisecond; a frame that near a tick is on it.
+    ticks = (edge_seconds - edge_seconds[0] + 5e-4) // stride_seconds
+    starts = np.flatnonzero(np.diff(ticks[:-1], prepend=-1))
+    timeline = Timeline.from_starts(starts, edge_seconds)
+    clips = _spread(timeline.frames, recipe.clip_frames)
+    last_is_cut_off = ticks[-1] == ticks[-2]
+    if recipe.tail.startswith("drop") and last_is_cut_off and len(starts) > 1:
+        return Sample(clips[:-1], Timeline.from_starts(starts[:-1], edge_seconds))
+    return Sample(clips, timeline)
+
+
+def _by_segments(recipe: Recipe, edge_seconds: np.ndarray, segments: int) -> Sample:
+    frame_count = len(edge_seconds) - 1
+    if recipe.tail == "black" and frame_count < segments * recipe.clip_frames:
+        clips = np.arange(segments * recipe.clip_frames).reshape(segments, -1)
         timeline = Timeline.from_starts(np.minimum(clips[:, 0], frame_count), edge_seconds)
         return Sample(np.where(clips < frame_count, clips, BLACK), timeline)
-    timeline = Timeline.from_starts(segment_starts(frame_count, recipe.segments), edge_seconds)
-    return Sample(np.minimum(_spread(timeline.frames, recipe.clip_frames), frame_count - 1), timeline)
-
-
-def _rows_kept(recipe: Recipe, row_count: int, frame_count: int, stride_frames: int) -> int:
-    """A video too short for one whole snippet still gets its one row."""
-    if not recipe.tail.startswith("drop"):
-        return row_count
-    usable = frame_count - (recipe.tail == "drop-unfollowed")  # optical flow needs the frame after a snippet
-    span_frames = (recipe.clip_frames - 1) * recipe.frame_step + 1
-    return max((usable - max(stride_frames, span_frames)) // stride_frames + 1, 1)
+    timeline = Timeline.from_starts(segment_starts(frame_count, segments), edge_seconds)
+    clips = _spread(timeline.frames, recipe.clip_frames)
+    return Sample(np.minimum(clips, frame_count - 1), timeline)
 
 
 def _spread(ranges: np.ndarray, clip_frames: int) -> np.ndarray:
-    """Frame ranges (rows, 2) to evenly spaced frames of each, (rows, clip_frames); a short range repeats."""
+    """Space a clip's frames evenly over each range: (snippets, 2) to (snippets, clip_frames).
+
+    A range that is too short repeats frames.
+    """
     return ranges[:, :1] + np.arange(clip_frames) * np.diff(ranges) // clip_frames
 
 
 def pool(features: np.ndarray, timeline: Timeline, recipe: Recipe) -> tuple[np.ndarray, Timeline]:
-    """(snippets, crops, dim) to the recipe's rows.
+    """Pool features (snippets, crops, dim) into segments, if the recipe says so.
 
     Sultani's 32 segments have edges evenly spread from the first snippet to the last, which is left out
     unless a segment is empty; an empty one takes the snippet at its edge. Means are scaled to length one.
@@ -72,8 +96,9 @@ def pool(features: np.ndarray, timeline: Timeline, recipe: Recipe) -> tuple[np.n
     starts, ends = edges[:-1], np.maximum(edges[1:], edges[:-1] + 1)
     means = np.stack([features[start:end].mean(axis=0) for start, end in zip(starts, ends, strict=True)])
     means /= np.maximum(np.linalg.norm(means, axis=-1, keepdims=True), 1e-12)
-    frames, seconds = (
-        np.stack([own[starts, 0], np.append(own[starts[1:], 0], own[-1, 1])], axis=1)
-        for own in (timeline.frames, timeline.seconds)
-    )
-    return means, Timeline(frames, seconds)
+
+    def joined(ranges: np.ndarray) -> np.ndarray:
+        segment_ends = np.append(ranges[starts[1:], 0], ranges[-1, 1])
+        return np.stack([ranges[starts, 0], segment_ends], axis=1)
+
+    return means, Timeline(joined(timeline.frames), joined(timeline.seconds))

@@ -38,11 +38,14 @@ _CLOCK_JUMP_SECONDS = 10.0  # as in FFmpeg's own player
 def open_video(
     path: Path, hwaccel: HWAccel | None = None, by_index: bool = False
 ) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """`by_index` reads an AVI file's packets from where its index says, even if they are garbage."""
+    """Open a file and choose its video stream.
+
+    `by_index` reads an AVI file's packets from where its index says, even if they are garbage.
+    """
     # Opening decodes a frame, which would take gigabytes at the sizes that are refused below.
-    options = (
-        _ONE_FILE_ONLY | {"max_pixels": str(2 * MAX_PIXELS)} | ({"fflags": "+sortdts"} if by_index else {})
-    )
+    options = _ONE_FILE_ONLY | {"max_pixels": str(2 * MAX_PIXELS)}
+    if by_index:
+        options["fflags"] = "+sortdts"
     with av.open(f"file:{path}", options=options, hwaccel=hwaccel, **_LENIENT_TAGS) as container:
         streams = [
             stream
@@ -59,12 +62,14 @@ def open_video(
 
 
 def _prominence(stream: VideoStream) -> tuple[bool, int]:
-    """Cover art is not always marked as such, and may be larger than the video."""
+    """Rank a stream. Cover art is not always marked as such, and may be larger than the video."""
     codec = stream.codec_context
-    return codec.name not in ("mjpeg", "png") and stream.frames != 1, codec.width * codec.height
+    moves = codec.name not in ("mjpeg", "png") and stream.frames != 1
+    return moves, codec.width * codec.height
 
 
 def require_supported_size(width: int, height: int) -> None:
+    """Refuse frames that are too large or too narrow."""
     if width * height > MAX_PIXELS:
         raise InputError(f"frames of {width}x{height} exceed the limit of 8192x8192 pixels; scale it down")
     if max(width, height) > MAX_ASPECT_RATIO * min(width, height):
@@ -72,13 +77,13 @@ def require_supported_size(width: int, height: int) -> None:
 
 
 def longest_gap_seconds(container: InputContainer) -> float:
-    """A longer one between two frames is a jump of the clock, which a player does not wait for."""
+    """Return the longest gap between frames that a player waits for. Beyond it, the clock has jumped."""
     clock_may_jump = container.format.flags & av.format.Flags.ts_discont.value  # type: ignore[operator]
     return _CLOCK_JUMP_SECONDS if clock_may_jump else np.inf
 
 
 def frame_edge_seconds(container: InputContainer, stream: VideoStream, pts: np.ndarray) -> np.ndarray:
-    """When a player shows each frame, then when the last one ends: (frames + 1,).
+    """Return when a player shows each frame, then when the last one ends: (frames + 1,).
 
     `pts` is (frames,) in display order, NaN where a frame has no timestamp.
     """
@@ -104,14 +109,15 @@ def last_frame_seconds(step_seconds: np.ndarray, default_seconds: float) -> floa
 
 
 def ends_early(container: InputContainer, stream: VideoStream, packet_count: int, end_seconds: float) -> bool:
-    """Whether the file promises more than it holds, as one that was cut short does.
+    """Return whether the file promises more than it holds, as one that was cut short does.
 
     `end_seconds` is on the file's own clock, which may not start at zero.
     """
     if container.format.name.startswith("mov"):
         return packet_count < len(stream.index_entries)
     if container.format.name == "mxf":  # its frame rate is constant
-        return packet_count < (stream.duration or 0) * (stream.time_base or 0) * (stream.base_rate or 0) - 1
+        promised_frames = (stream.duration or 0) * (stream.time_base or 0) * (stream.base_rate or 0)
+        return packet_count < promised_frames - 1
     promised_seconds = 0.0
     if container.format.name == "avi" and stream.frames < _UNKNOWN_AVI_FRAMES:
         promised_seconds = float(stream.frames * (stream.time_base or 0))
@@ -123,7 +129,10 @@ def ends_early(container: InputContainer, stream: VideoStream, packet_count: int
 
 
 def has_unread_fragments(path: Path, container: InputContainer, stream: VideoStream) -> bool:
-    """Once all packets are read: whether a fragmented MP4 goes on, as it does after a destroyed header."""
+    """Return whether a fragmented MP4 goes on after its last packet, as it does after a destroyed header.
+
+    Call it once all packets have been read.
+    """
     if not container.format.name.startswith("mov") or stream.frames >= len(stream.index_entries):
         return False
     last_entries = [each.index_entries[-1] for each in container.streams if len(each.index_entries)]

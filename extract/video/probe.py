@@ -33,7 +33,7 @@ def require_decoder(decoder: str, device: torch.device, choices: Sequence[str] =
 
 
 def missing_prerequisite(decoder: str, device: torch.device) -> str | None:
-    """What can be told without decoding, worded to follow the decoder's name."""
+    """Say what a decoder lacks, as far as shows without decoding, in words that follow its name."""
     if decoder == "nvdec" and device.type != "cuda":
         return f"needs a CUDA device, not {device}"
     if decoder == "decord" and not importlib.util.find_spec("decord"):
@@ -42,7 +42,7 @@ def missing_prerequisite(decoder: str, device: torch.device) -> str | None:
 
 
 def probe_decoders(device: torch.device) -> dict[str, str | None]:
-    """For `pyav`, `decord` and `nvdec`: None if it decodes a small H.264 video rightly here, else why not."""
+    """Try each decoder on a small H.264 video. Return what went wrong with it, or None."""
     with tempfile.TemporaryDirectory() as folder, Stages() as stages, DecoderProcess(stages) as process:
         path = _write_greys(Path(folder, "probe.mp4"))
 

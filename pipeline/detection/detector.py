@@ -13,7 +13,7 @@ from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.files.atomic import PathLike
 from ...data.store.shard import VideoFeatures
-from ...extract.engine.decoding import Failure
+from ...extract.engine.messages import Failure
 from ...extract.engine.runner import Progress, encode_videos
 from ...extract.runtime import Runtime
 from ...extract.weights import carried_backbone, chosen_recipe

@@ -15,7 +15,7 @@ from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.store.fingerprint import Fingerprint
 from ...data.store.shard import VideoFeatures
-from ...extract.engine.decoding import Attempt, Decoded, Failure, Request, Source
+from ...extract.engine.messages import Attempt, Decoded, Failure, Request, Source
 from ...extract.engine.runner import encode_videos
 from ...extract.extractor import FeatureExtractor
 from ...extract.finetuning.backbone import Backbone

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 
 from lasvad.data import Video
 from lasvad.extract import load_recipe
-from lasvad.extract.engine.decoding import Decoded, Request
+from lasvad.extract.engine.messages import Decoded, Request
 from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.finetuning import spool
 from lasvad.extract.finetuning.backbone import Backbone

@@ -27,7 +27,9 @@ from helpers.videos import (
 
 from lasvad.data import InputError
 from lasvad.extract.engine import decoding
-from lasvad.extract.engine.decoding import DecodeStage, Failure
+from lasvad.extract.engine.decoder_choice import choose_decoders
+from lasvad.extract.engine.decoding import DecodeStage
+from lasvad.extract.engine.messages import Failure
 from lasvad.extract.threads import Stages
 from lasvad.extract.video import spans
 from lasvad.extract.video.backends.pyav import read_span
@@ -103,6 +105,17 @@ def test_a_missing_decord_is_an_error_before_any_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "decord", None)
     with pytest.raises(InputError, match="pip install decord"):
         run([], decoder="decord")
+
+
+def test_auto_gives_nvdec_only_long_videos_of_large_frames(tmp_path):
+    small = index_video(write_video(tmp_path / "v.mp4", 32))
+    large = replace(small, frame_pixels=1280 * 720)
+    short, mpeg4 = replace(large, edge_seconds=large.edge_seconds[:-1]), replace(large, codec="mpeg4")
+    assert choose_decoders(large, "auto", nvdec_runs=True) == ("nvdec", "pyav")
+    assert choose_decoders(small, "nvdec", nvdec_runs=True) == ("nvdec",)
+    for index, asked_for in [(small, "auto"), (short, "auto"), (mpeg4, "nvdec")]:
+        assert choose_decoders(index, asked_for, nvdec_runs=True) == ("pyav",)
+    assert choose_decoders(large, "nvdec", nvdec_runs=False) == ("pyav",)
 
 
 def test_the_probe_really_decodes(tmp_path, monkeypatch):
@@ -183,7 +196,7 @@ def test_a_hang_in_nvdec_sends_this_video_and_the_rest_to_the_cpu(tmp_path, monk
 
     def with_nvdec(self, stages, *args):
         start(self, stages, *args)
-        self._decoder = "nvdec"
+        self._decoder, self._has_nvdec = "nvdec", True
         stages.start("nvdec", self._decode_on_nvdec, 1)
 
     start = DecodeStage.__init__

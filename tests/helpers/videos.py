@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from lasvad.data import Video
 from lasvad.extract import load_recipe
-from lasvad.extract.engine.decoding import Failure
+from lasvad.extract.engine.messages import Failure
 from lasvad.extract.engine.runner import Progress, encode_videos
 
 BITS = 12

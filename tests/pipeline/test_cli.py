@@ -18,8 +18,8 @@ from helpers.videos import numbered_frame, write_video
 
 from lasvad.data import read_dataset
 from lasvad.data.interchange.formats import LAYOUTS
-from lasvad.extract.engine.decoding import DECODERS
 from lasvad.extract.recipe import Recipe, load_recipe, shipped_recipes
+from lasvad.extract.video.probe import DECODERS
 from lasvad.models.weights.downloads import PUBLISHED
 from lasvad.pipeline import Detector, TrainConfig
 from lasvad.pipeline.cli import commands as cli

@@ -18,6 +18,7 @@ from ..frame_batch import DeclinedError, DecodeSummary
 
 
 def hardware_decoder(stream: VideoStream, hwaccel: HWAccel) -> VideoCodecContext:
+    """Make an AV1 decoder for the stream that runs on the GPU."""
     decoder = av.CodecContext.create("av1", "r", hwaccel)
     decoder.extradata = stream.codec_context.extradata
     decoder.thread_count = 1
@@ -27,7 +28,7 @@ def hardware_decoder(stream: VideoStream, hwaccel: HWAccel) -> VideoCodecContext
 
 
 def reference_frame(path: Path) -> av.VideoFrame:
-    """The first frame, decoded on the CPU."""
+    """Decode the first frame on the CPU."""
     with open_video(path) as (container, stream):
         for frame in container.decode(stream):
             return frame
@@ -37,7 +38,7 @@ def reference_frame(path: Path) -> av.VideoFrame:
 def held_to(
     reference: av.VideoFrame, items: Iterator[av.VideoFrame | DecodeSummary]
 ) -> Iterator[av.VideoFrame | DecodeSummary]:
-    """Passes on `items`, and declines the video at a frame whose pixels may differ from the CPU's."""
+    """Pass on `items`, and decline the video at a frame whose pixels may differ from the CPU's."""
     for item in items:
         if isinstance(item, av.VideoFrame):
             if item.side_data.get("FILM_GRAIN_PARAMS") is not None:

@@ -12,17 +12,25 @@ from ..frame_batch import DeclinedError, DecodedFrames
 from ..spans import Span
 from .pyav import frames_per_chunk, read_span
 
+# decord turns frames upright itself. They are turned back, as a training window is cut before the turn.
+# The keys are a geometry's transpose, horizontal flip and vertical flip. The other four are mirror images.
+_QUARTER_TURNS = {
+    (False, False, False): 0,
+    (True, True, False): 1,
+    (False, True, True): 2,
+    (True, False, True): 3,
+}
+
 
 def read_with_decord(span: Span) -> Iterator[DecodedFrames[np.ndarray]]:
-    """uint8 RGB (frames, height, width, 3), of a video whose index names no obstacle."""
+    """Yield a span's frames as uint8 RGB (frames, height, width, 3). Its index must name no obstacle."""
     # PyAV's first frame tells the geometry, and shows whether decord's older FFmpeg seeks and converts alike.
     first = next(read_span(replace(span, chunk_frames=1), partial(to_rgb, reformatter=VideoReformatter())))
     assert isinstance(first, DecodedFrames)
     geometry = first.geometry
-    if geometry.transpose == (geometry.flip_horizontal == geometry.flip_vertical):
+    turns = _QUARTER_TURNS.get((geometry.transpose, geometry.flip_horizontal, geometry.flip_vertical))
+    if turns is None:
         raise DeclinedError("it is mirrored, which decord takes for a rotation")
-    # decord turns frames upright itself. They are turned back, as a training window is cut before the turn.
-    turns = (1 if geometry.flip_horizontal else 3) if geometry.transpose else 2 * geometry.flip_horizontal
     step = frames_per_chunk(span, first.pixels[0, ..., 0].size)
     try:
         # Only here, in the decoder process: it can crash one that goes on to start CUDA.

@@ -30,7 +30,7 @@ class _BadImageError(Exception):
 
 
 def index_images(folder: Path, fps: float | None, stretch: bool, pulse: Callable[[], None]) -> FrameIndex:
-    """Checks every image's header and length. To `stretch` 16-bit images, it decodes them all."""
+    """Index a folder, checking each image's header and length. To `stretch` 16-bit ones, it decodes them."""
     paths = frame_images(folder)
     problems = {}
     meter, sixteen_bit = LevelMeter(), False
@@ -58,7 +58,7 @@ def index_images(folder: Path, fps: float | None, stretch: bool, pulse: Callable
 def read_images(
     span: Span, table: ImageTable, pulse: Callable[[], None]
 ) -> Iterator[DecodedFrames[np.ndarray] | DecodeSummary]:
-    """uint8 RGB (1, height, width, 3) for each wanted frame, then the folder's `DecodeSummary`.
+    """Yield uint8 RGB (1, height, width, 3) for each wanted frame, then the folder's `DecodeSummary`.
 
     A bad image keeps its place, filled by the next good one, or at the end by the last good one.
     """
@@ -90,7 +90,7 @@ def _unreadable(first_problem: str) -> InputError:
 
 @contextmanager
 def _pillow_errors(path: Path) -> Iterator[None]:
-    """Pillow's parsers answer bad bytes with many kinds of exception. Any other kind is a fault of ours."""
+    """Blame the image for the many kinds of exception that Pillow raises. Any other is a fault of ours."""
     try:
         yield
     except Image.UnidentifiedImageError as error:
@@ -105,19 +105,19 @@ def _pillow_errors(path: Path) -> Iterator[None]:
 
 
 def _decoded(path: Path) -> Image.Image:
-    """The image, upright."""
+    """Decode an image and turn it upright."""
     with _pillow_errors(path), Image.open(path, formats=_FORMATS) as image:
         require_supported_size(*image.size)
         return ImageOps.exif_transpose(image)
 
 
 def _is_deep(image: Image.Image) -> bool:
-    """Whether it is grey with more than 8 bits: integers of 16 or 32 bits, or floats."""
+    """Return whether it is grey with more than 8 bits: integers of 16 or 32 bits, or floats."""
     return image.mode.startswith(("I", "F"))
 
 
 def _looks_whole(header: Any, path: Path) -> bool:
-    """Whether the file ends as its format demands. A WebP file that does not cannot even be opened."""
+    """Return whether the file ends as its format demands. A WebP file that does not cannot be opened."""
     with path.open("rb") as file:
         start = file.read(6)
         size_bytes = file.seek(0, os.SEEK_END)

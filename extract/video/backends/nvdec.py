@@ -19,7 +19,7 @@ _FULL_RANGE = 2
 def read_on_nvdec(
     span: Span, device: torch.device, pulse: Callable[[], None]
 ) -> Generator[DecodedFrames[Tensor] | DecodeSummary, None, None]:
-    """Pixels are uint8 RGB (frames, 3, height, width) on `device`.
+    """Yield a span's frames as uint8 RGB (frames, 3, height, width) on `device`.
 
     Call this on the default stream: FFmpeg fills its frames there, asynchronously.
     """

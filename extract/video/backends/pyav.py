@@ -14,7 +14,7 @@ from ..container import open_video, require_supported_size
 from ..frame_batch import DecodedFrames, DecodeSummary, Pixels
 from ..spans import Packets, Span
 from . import av1
-from .sequential import every_frame
+from .full_decode import every_frame
 
 _CHUNK_PIXELS = 10_000_000
 
@@ -32,9 +32,9 @@ def read_span(
     hwaccel: HWAccel | None = None,
     pulse: Callable[[], None] = lambda: None,
 ) -> Generator[DecodedFrames[Pixels] | DecodeSummary, None, None]:
-    """The span's wanted frames in display order; after those of a whole video, its `DecodeSummary`.
+    """Yield the span's wanted frames in display order; after those of a whole video, its `DecodeSummary`.
 
-    Calls `pulse` for each packet, as a sign of life: wanted frames may lie many minutes of work apart.
+    It calls `pulse` for each packet, as a sign of life: wanted frames may lie many minutes of work apart.
     """
     av1_on_gpu = hwaccel is not None and span.codec == "av1"
     container_hwaccel = None if av1_on_gpu else hwaccel
@@ -68,6 +68,7 @@ def read_span(
 def _planned_frames(
     container: InputContainer, stream: VideoStream, plan: Packets, pulse: Callable[[], None]
 ) -> Iterator[av.VideoFrame]:
+    """Yield the wanted frames, decoding only the packets that they need."""
     codec = stream.codec_context
     wanted = set(plan.wanted_pts.tolist())
 
@@ -105,13 +106,14 @@ def _planned_frames(
 
 
 def frames_per_chunk(span: Span, frame_pixels: int) -> int:
+    """Return how many frames of this size to hand on at once."""
     return max(min(span.chunk_frames, _CHUNK_PIXELS // frame_pixels), 1)
 
 
 def _chunks(
     items: Iterator[av.VideoFrame | DecodeSummary], span: Span
 ) -> Iterator[list[av.VideoFrame] | DecodeSummary]:
-    """Runs of frames that can be converted together: size and colours may change mid-stream."""
+    """Yield runs of frames that can be converted together: size and colours may change mid-stream."""
 
     def kind(frame: av.VideoFrame) -> tuple[object, ...]:
         return frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range

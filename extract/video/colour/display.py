@@ -22,12 +22,12 @@ _UNSUPPORTED_MATRICES = {8: "YCgCo", 10: "BT.2020 constant luminance", 14: "ICtC
 
 
 def is_plain(frame: av.VideoFrame) -> bool:
-    """Whether a colour matrix is all that the frame needs."""
+    """Return whether a colour matrix is all that the frame needs."""
     return not (frame.interlaced_frame or needs_mapping(frame.color_trc, frame.color_primaries))
 
 
 def to_rgb(frames: list[av.VideoFrame], reformatter: VideoReformatter) -> np.ndarray:
-    """uint8 (frames, height, width, 3)."""
+    """Convert frames of one size to uint8 RGB (frames, height, width, 3)."""
     return np.stack([_rgb(frame, reformatter) for frame in frames])
 
 
@@ -69,6 +69,7 @@ def _tone_graph(width: int, height: int, transfer: int, primaries: int) -> Graph
 
 
 def geometry_of(frame: av.VideoFrame, stream: VideoStream) -> Geometry:
+    """Read from a frame's tags how a player would stretch and turn it."""
     aspect = float(stream.sample_aspect_ratio or 1)
     aspect = 1.0 if abs(aspect - 1) <= _SQUARE_PIXEL_TOLERANCE else aspect
     matrix = frame.side_data.get("DISPLAYMATRIX")

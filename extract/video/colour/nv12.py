@@ -9,7 +9,7 @@ _BT601 = (0.299, 0.114)
 
 
 def nv12_to_rgb(luma: Tensor, chroma: Tensor, colour_space: int, full_range: bool) -> Tensor:
-    """uint8 luma (frames, H, W) and chroma (frames, H/2, W/2, 2) to uint8 RGB (frames, 3, H, W).
+    """Convert uint8 luma (frames, H, W) and chroma (frames, H/2, W/2, 2) to uint8 RGB (frames, 3, H, W).
 
     CLIP notices an offset of one grey level. So this takes the nearest chroma sample and rounds each
     13-bit fixed-point product down, which gives the very pixels that swscale gives on x86.

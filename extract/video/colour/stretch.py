@@ -19,7 +19,7 @@ class Stretch:
     greys: tuple[float, ...]
 
     def apply(self, frame: np.ndarray) -> np.ndarray:
-        """uint8 (height, width). A pixel that is not a number is black."""
+        """Map a frame to uint8 (height, width). A pixel that is not a number is black."""
         return np.nan_to_num(np.interp(frame, self.levels, self.greys)).round().astype(np.uint8)
 
 
@@ -32,7 +32,7 @@ class LevelMeter:
         self._cool = self._warm = np.empty(0)  # of the frame before
 
     def add(self, frame: np.ndarray) -> None:
-        """`frame` is (height, width)."""
+        """Measure the levels of the next frame, (height, width)."""
         frame = np.where(np.isfinite(frame), frame, np.float32("nan"))
         if not np.fmin.reduce(frame, axis=None) < np.fmax.reduce(frame, axis=None):
             return  # blank, as while the camera calibrates itself
@@ -53,7 +53,7 @@ class LevelMeter:
         self._cool, self._warm = cool, warm
 
     def stretch(self) -> Stretch:
-        """A straight line from the lowest level to the highest, bent if that would flatten the scene."""
+        """Return a straight line from the lowest level to the highest, bent if it flattens the scene."""
         scenes = np.array(self._scenes or [np.zeros(2)], np.float64)  # (frames, 2)
         lowest, highest = min(self._lowest, scenes.min()), max(self._highest, scenes.max())
         if lowest == highest:

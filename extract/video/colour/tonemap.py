@@ -20,11 +20,12 @@ _BT2020_TO_BT709 = np.array(
 
 
 def needs_mapping(transfer: int, primaries: int) -> bool:
+    """Return whether video with these tags is HDR or wide-gamut."""
     return transfer in (PQ, HLG) or primaries == BT2020
 
 
 def to_sdr(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
-    """R'G'B' (colours, 3) to BT.709 R'G'B', both from 0 to 1. No colour's result depends on another's."""
+    """Map R'G'B' (colours, 3) to BT.709 R'G'B', both from 0 to 1. No colour's result depends on another."""
     light = _light(signal, transfer)
     if primaries in (BT2020, UNTAGGED):
         light = np.maximum(light @ _BT2020_TO_BT709.T, 0)
@@ -37,7 +38,7 @@ def to_sdr(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:
 
 
 def _light(signal: np.ndarray, transfer: int) -> np.ndarray:
-    """What a reference screen emits (ITU-R BT.2100), with white at 1."""
+    """Return what a reference screen emits (ITU-R BT.2100), with white at 1."""
     if transfer == PQ:
         power = signal ** (1 / 78.84375)
         ratio = np.maximum(power - 0.8359375, 0) / (18.8515625 - 18.6875 * power)

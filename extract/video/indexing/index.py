@@ -15,8 +15,7 @@ from ....data.errors import InputError
 from ..colour.stretch import Stretch
 from ..colour.tonemap import needs_mapping
 from ..container import ends_early, frame_edge_seconds, has_unread_fragments, longest_gap_seconds, open_video
-from .nal_units import UnitSyntax
-from .survey import Survey, survey_packets
+from .survey import Survey, UnitSyntax, survey_packets
 
 NO_SUCH_FILE = "no such file; correct the path, which in a manifest is relative to the manifest"
 NO_FRAMES = "no frame of it can be decoded; replace or remove it"
@@ -39,6 +38,7 @@ class PacketTable:
     one_layer: bool
 
     def group_of(self, frame_numbers: np.ndarray) -> np.ndarray:
+        """Return the number of each frame's group."""
         return np.searchsorted(self.group_edges, self.packet_of_frame[frame_numbers], side="right") - 1
 
 
@@ -104,7 +104,7 @@ class FrameIndex:
 
 
 def index_video(path: Path, pulse: Callable[[], None] = lambda: None) -> FrameIndex:
-    """Indexes a video file. Calls `pulse` for each packet, as a sign of life."""
+    """Index a video file. It calls `pulse` for each packet, as a sign of life."""
     if not path.is_file():
         raise InputError(NO_SUCH_FILE)
     if path.stat().st_size == 0:
@@ -194,7 +194,7 @@ def _expected_frames(
 
 
 def _shown_pts(survey: Survey, stream: VideoStream) -> np.ndarray | None:
-    """The sorted timestamps, if they are sure to list the frames that a full decode gives."""
+    """Return the sorted timestamps, if they are sure to list the frames that a full decode gives."""
     if None in survey.pts or not survey.starts_on_keyframe:
         return None
     pts = np.array(survey.pts, np.int64)
@@ -207,11 +207,14 @@ def _shown_pts(survey: Survey, stream: VideoStream) -> np.ndarray | None:
     stamped_in_coding_order = stream.codec_context.has_b_frames and np.all(np.diff(pts) > 0)
     one_clock = np.abs(np.argsort(pts) - np.arange(len(pts))).max() <= _MAX_DISPLACEMENT_FRAMES
     distinct = len(np.unique(pts)) == len(pts)
-    return shown if shown[0] >= pts[0] and one_clock and distinct and not stamped_in_coding_order else None
+    first_is_shown_first = shown[0] >= pts[0]
+    if first_is_shown_first and one_clock and distinct and not stamped_in_coding_order:
+        return shown
+    return None
 
 
 def _with_gaps_filled(pts: np.ndarray, longest_gap: float) -> np.ndarray:
-    """At a constant frame rate, a gap's length tells how many packets were lost in it."""
+    """Add the timestamps of lost packets. At a constant frame rate, a gap's length tells how many."""
     steps = np.diff(pts)
     if not len(steps):
         return pts
@@ -228,6 +231,7 @@ def _with_gaps_filled(pts: np.ndarray, longest_gap: float) -> np.ndarray:
 def _can_skip(
     survey: Survey, expected_frames: ExpectedFrames, container: InputContainer, stream: VideoStream
 ) -> bool:
+    """Return whether the packets are regular enough to decode only those that wanted frames need."""
     if (
         expected_frames.pts is None
         or expected_frames.suspect
@@ -246,5 +250,7 @@ def _table(survey: Survey, syntax: UnitSyntax) -> PacketTable:
     shown = np.delete(np.arange(len(pts)), survey.hidden)
     latest_before = np.maximum.accumulate(pts)
     earliest_after = np.minimum.accumulate(pts[::-1])[::-1]
-    group_edges = [0, *(at for at in survey.restarts if latest_before[at - 1] < earliest_after[at]), len(pts)]
+    # A group starts at a restart that no frame is reordered across.
+    group_starts = [at for at in survey.restarts if latest_before[at - 1] < earliest_after[at]]
+    group_edges = [0, *group_starts, len(pts)]
     return PacketTable(pts, shown[np.argsort(pts[shown])], np.array(group_edges), syntax.one_layer)

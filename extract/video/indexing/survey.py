@@ -5,13 +5,61 @@ from dataclasses import dataclass, field
 
 import av
 from av.container import InputContainer
+from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
-from .nal_units import UnitSyntax
+# Both codecs escape every third zero byte, so a run of them is a hole in the file.
+_HOLE = bytes(32)
+
+
+@dataclass(frozen=True)
+class UnitSyntax:
+    """How MP4 and Matroska hold the NAL units of H.264 or HEVC: each a length, then that many bytes."""
+
+    hevc: bool
+    length_bytes: int
+    one_layer: bool
+    """In a layered HEVC stream, a picture marked as unreferenced may still serve a higher layer."""
+
+    @classmethod
+    def of(cls, codec: VideoCodecContext) -> "UnitSyntax | None":
+        """Read the syntax from a stream's avcC or hvcC record, if it has one."""
+        record = codec.extradata or b""
+        hevc = codec.name == "hevc"
+        flags_at = 21 if hevc else 4
+        if codec.name not in ("h264", "hevc") or record[:1] != b"\x01" or len(record) <= flags_at:
+            return None
+        flags = record[flags_at]
+        layer_count = (flags >> 3) & 7 if hevc else 1
+        return cls(hevc, length_bytes=(flags & 3) + 1, one_layer=layer_count == 1)
+
+    def headers(self, packet: bytes) -> list[int] | None:
+        """Return each unit's first byte, or None if the packet is malformed."""
+        content = packet.rstrip(b"\0")  # some cameras pad
+        found, position = [], 0
+        while position + self.length_bytes < len(content):
+            start = position + self.length_bytes
+            found.append(content[start])
+            position = start + int.from_bytes(content[position:start])
+        return found if found and position <= len(packet) and _HOLE not in content else None
+
+    def is_idr(self, headers: list[int]) -> bool:
+        """Return whether a packet starts a closed group. Other keyframes may refer to the one before."""
+        return bool(self._kinds(headers) & ({19, 20} if self.hevc else {5}))
+
+    def has_sequence_parameters(self, headers: list[int]) -> bool:
+        return (33 if self.hevc else 7) in self._kinds(headers)
+
+    def _kinds(self, headers: list[int]) -> set[int]:
+        if self.hevc:
+            return {(header >> 1) & 63 for header in headers}
+        return {header & 31 for header in headers}
 
 
 @dataclass
 class Survey:
+    """What a stream's packets show, in coding order."""
+
     pts: list[int | None] = field(default_factory=list)
     hidden: list[int] = field(default_factory=list)
     """Packets that an edit list keeps from being shown."""
@@ -31,6 +79,7 @@ class Survey:
 def survey_packets(
     container: InputContainer, stream: VideoStream, syntax: UnitSyntax | None, pulse: Callable[[], None]
 ) -> Survey:
+    """Read every packet of a stream. With a `syntax`, also check its units."""
     survey = Survey()
     setup_was_replaced = False
     try:

@@ -1,4 +1,4 @@
-"""What a decoder process and its parent tell each other, besides pictures."""
+"""What a decoder process and its parent tell each other, besides frames."""
 
 from dataclasses import dataclass
 from pathlib import Path

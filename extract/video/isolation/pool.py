@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 def with_decoders(
     work: Callable[[Item, DecoderProcess], Result], items: Sequence[Item], description: str, progress: bool
 ) -> list[Result]:
-    """`work` on each item, on every core, each thread with a decoder of its own."""
+    """Run `work` on each item, on every core, each thread with a decoder of its own."""
     waiting = iter(list(enumerate(items)))
 
     def serve() -> None:

@@ -37,7 +37,7 @@ class DecoderStartError(RuntimeError):
 
 
 class DecoderProcess:
-    """Serves one thread. Starts on first use, and again after a crash.
+    """A child process that decodes for one thread. It starts on first use, and again after a crash.
 
     A plain subprocess, unlike `multiprocessing`, neither imports torch nor runs the caller's script again.
     """
@@ -58,20 +58,21 @@ class DecoderProcess:
         self.close()
 
     def start(self) -> None:
+        """Start the process, unless it is running."""
         try:
             self._process = self._process or self._start()
         except OSError as error:
             raise DecoderStartError(f"a decoder process could not start: {error}") from error
 
     def index(self, path: Path, fps: float | None = None, stretch: bool = True) -> FrameIndex:
-        """`fps` and `stretch` are a folder's frame rate, and whether its 16-bit images are stretched."""
+        """Index a file, or a folder at the rate `fps`, whose 16-bit images it may `stretch`."""
         (index,) = self._ask(IndexRequest(path.absolute(), fps, stretch))
         return index
 
     def read(
         self, span: Span, decoder: str = "pyav"
     ) -> Generator[DecodedFrames["Tensor"] | DecodeSummary, None, None]:
-        """Pixels are uint8 RGB (frames, 3, height, width) on the device. `decoder` may be `decord`."""
+        """Decode a span with `pyav` or `decord`, to uint8 RGB (frames, 3, height, width) on the device."""
         return self._ask(ReadRequest(span, decoder))
 
     def _ask(self, request: IndexRequest | ReadRequest) -> Generator[Any, None, None]:
@@ -97,7 +98,7 @@ class DecoderProcess:
             raise message
 
     def _own_fault(self, traceback: str) -> InputError:
-        """Shows the traceback. Only this video fails, as the others may well not meet the fault."""
+        """Log the traceback. Only this video fails, as the others may well not meet the fault."""
         traceback = traceback.strip()
         if traceback not in self._logged_tracebacks:
             self._logged_tracebacks.add(traceback)
@@ -108,7 +109,7 @@ class DecoderProcess:
         )
 
     def _cause_of_death(self, process: subprocess.Popen[bytes]) -> Exception:
-        """Why the process stopped answering."""
+        """Find out why the process stopped answering."""
         try:
             status = process.wait(_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
@@ -160,7 +161,7 @@ class DecoderProcess:
         return process
 
     def _interrupt(self) -> None:
-        """From another thread: make a pending request fail."""
+        """Make a pending request fail, from another thread."""
         self._interrupted = True
         if process := self._process:
             process.kill()

@@ -20,7 +20,7 @@ _WIND_DOWN_SECONDS = 2.0
 
 
 class Watchdog:
-    """A thread cannot be killed, so each read gets one that can be left behind."""
+    """Gives up on a read that hangs. A thread cannot be killed, so each read gets one to leave behind."""
 
     def __init__(self, stages: Stages) -> None:
         self.tripped = False
@@ -29,7 +29,7 @@ class Watchdog:
         stages.on_stop(self._stopping.set)
 
     def watch(self, read: Callable[[Callable[[], None]], Generator[Item, None, None]]) -> Iterator[Item]:
-        """The items of `read(pulse)`, which calls `pulse` as a sign of life."""
+        """Yield the items of `read(pulse)`, which calls `pulse` as a sign of life."""
         if self.tripped:
             raise DeclinedError("it hung earlier")
         asks: queue.SimpleQueue[bool] = queue.SimpleQueue()

@@ -66,6 +66,7 @@ def _answer(request: IndexRequest | ReadRequest, pulse: Callable[[], None]) -> I
 
 
 def serve(timeout_seconds: float) -> None:
+    """Answer requests until standard input closes. Exit if one gives no sign of life for the time-out."""
     if sys.platform != "win32":
         os.nice(5)  # the threads that feed the GPU must not queue for a core behind the decoders
     replies = os.fdopen(os.dup(1), "wb")

@@ -24,8 +24,12 @@ def every_frame(
     tolerate_damage: bool,
     pulse: Callable[[], None],
 ) -> Iterator[av.VideoFrame | DecodeSummary]:
-    """A lost frame keeps its place, filled by the next good one, so nothing later shifts."""
-    wanted, expected_frames = set(span.frame_numbers.tolist()), span.expected_frames
+    """Decode a whole stream, and yield its wanted frames and then its summary.
+
+    A lost frame keeps its place, filled by the next good one, so nothing later shifts.
+    """
+    wanted = set(span.frame_numbers.tolist())
+    expected_frames = span.expected_frames
     expected_pts = deque([] if expected_frames.pts is None else expected_frames.pts.tolist())
     pts: list[float] = []
     rejected_pts: list[float] = []
@@ -42,7 +46,8 @@ def every_frame(
 
     for packet in packets():
         pulse()
-        packet_count += packet is not None
+        if packet is not None:
+            packet_count += 1
         try:
             frames = decoder.decode(packet)
         except av.FFmpegError:
@@ -72,7 +77,8 @@ def every_frame(
     edge_seconds = frame_edge_seconds(container, stream, np.array(pts, float))
     bad_count = corrupt_count + max(lost_count, rejected_count)
     damage = [f"corrupt frames: {bad_count}"] if bad_count else []
-    damage += [expected_frames.damage] if expected_frames.damage else []
+    if expected_frames.damage:
+        damage.append(expected_frames.damage)
     end_seconds = edge_seconds[-1] + (container.start_time or 0) / av.time_base
     if cut_short or ends_early(container, stream, packet_count, end_seconds):
         damage.append(f"the file is cut short after {len(pts)} frames")
@@ -80,7 +86,7 @@ def every_frame(
 
 
 def _take_until(expected_pts: deque[float], pts: int) -> list[float]:
-    """Removes the timestamps up to `pts`, and gives those before it."""
+    """Remove the timestamps up to `pts`, and return those before it."""
     passed = []
     while expected_pts and expected_pts[0] <= pts:
         passed.append(expected_pts.popleft())
