@@ -41,7 +41,7 @@ update_store(Store(sys.argv[2], missing_ok=True), read_dataset(sys.argv[1]), Slo
 
 
 def start_job(videos, store):
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # this very code, and its helpers
     return subprocess.Popen([sys.executable, "-c", JOB, videos, store], env=environment)
 
 
