@@ -14,7 +14,8 @@ import torch
 from lasvad.data import Store, read_dataset
 from lasvad.models.heads.lasvad.components import pseudo_labels
 from lasvad.pipeline import evaluate, import_features, train
-from lasvad.pipeline.detection.scoring import VideoScores, padded
+from lasvad.pipeline.detection.scorers.trained import padded
+from lasvad.pipeline.detection.video_scores import VideoScores
 from lasvad.pipeline.evaluation.cases import join
 from lasvad.pipeline.evaluation.protocols import PROTOCOLS
 from lasvad.pipeline.run.record import RunRecord, load_head

@@ -57,15 +57,23 @@ class Timeline:
         """Repeat each snippet's value for its frames: (snippets, ...) to (frames, ...)."""
         return np.repeat(values, np.diff(self.frame_edges), axis=0)
 
-    def frame_range(self, interval: Interval) -> tuple[int, int]:
-        """Return the frames of an annotated event. Times past the end continue at the video's mean rate."""
-        points = np.array([interval.start, interval.end])
-        if interval.unit == "seconds":
+    def frame_ranges(self, intervals: Sequence[Interval]) -> list[list[int]]:
+        """Return each event's start frame and excluded end frame, in one pass over the timeline.
+
+        Times past the end continue at the video's mean rate, and every event has at least one frame.
+        """
+        if not intervals:
+            return []
+        points = np.array([(interval.start, interval.end) for interval in intervals], float)
+        timed = np.array([interval.unit == "seconds" for interval in intervals])
+        if timed.any():
             edges = np.append(self.seconds[:, 0], self.seconds[-1, 1])
             fps = self.frame_count / (edges[-1] - edges[0])
-            points = np.interp(points, edges, self.frame_edges) + np.maximum(points - edges[-1], 0) * fps
-        start_frame, end_frame = np.rint(points).astype(int).tolist()
-        return start_frame, max(end_frame, start_frame + 1)
+            frames_past_end = np.maximum(points[timed] - edges[-1], 0) * fps
+            points[timed] = np.interp(points[timed], edges, self.frame_edges) + frames_past_end
+        ranges = np.rint(points).astype(int)
+        ranges[:, 1] = np.maximum(ranges[:, 1], ranges[:, 0] + 1)
+        return ranges.tolist()
 
 
 def folder_edge_seconds(frame_count: int, fps: float | None) -> np.ndarray:

@@ -19,7 +19,7 @@ from ..data.datasets.video import Video
 from ..data.errors import InputError, some_of
 from ..data.files.atomic import PathLike, visible_entries
 from ..data.files.settings import validated
-from ..data.store.shard import VideoFeatures
+from ..data.store.shard import DamagedShardError, VideoFeatures
 from ..data.store.spec import ExtractedSpec, ImportedSpec, read_spec, require_spec
 from ..data.store.store import Store, first_shard_spec
 from ..data.timeline import DEFAULT_FPS
@@ -27,6 +27,7 @@ from ..extract.extractor import FeatureExtractor
 from ..extract.job import Extraction, update_store
 from ..extract.recipe import Recipe, load_recipe
 from ..extract.runtime import Runtime
+from ..models.heads.base import CLIP_TEXT_TEMPERATURE
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ class FeatureSource:
     @property
     def text_temperature(self) -> float:
         """What cosines with `class_texts` are divided by, where the features are `aligned`."""
-        return 0.01
+        return CLIP_TEXT_TEMPERATURE if self._imported else self.encoder.text_temperature
 
     @property
     def device(self) -> torch.device:
@@ -84,7 +85,7 @@ class FeatureSource:
     @property
     def aligned(self) -> bool:
         """Whether the features share a space with `class_texts`."""
-        return self.encoder.has_text and self.spec.encoder == self.encoder.recipe.encoder
+        return self.encoder.has_text_tower and self.spec.encoder == self.encoder.recipe.encoder
 
     def extractor(self) -> FeatureExtractor:
         if self._imported:
@@ -200,10 +201,14 @@ def open_store(path: PathLike) -> Store:
 def _look_up(videos: Sequence[Video], store: Store) -> Extraction:
     result = Extraction(store)
     for video in videos:
-        if video.id in store:
-            result.reused.append(video.id)
-        else:
+        try:
+            store[video.id]  # reading verifies the checksum
+        except KeyError:
             result.failed[video.id] = f"{video.id}: not in {store.path}; import its features"
+        except DamagedShardError as error:
+            result.failed[video.id] = str(error)
+        else:
+            result.reused.append(video.id)
     return result
 
 

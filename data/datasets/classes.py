@@ -1,21 +1,31 @@
 """Class names, and the descriptions of how each class looks."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from ..errors import some_of
 from ..files.settings import read_mapping
 from .description_files import Descriptions
 from .labels import NORMAL, class_key
 
+log = logging.getLogger(__name__)
+
+_OPENING = "a cctv image of"
 _NAME_TEMPLATES = ("a photo of {}.", "a video still of {}.", "surveillance camera footage of {}.")
 
 
 def name_prompts(name: str) -> list[str]:
     """Make prompts from a class's name, such as 'a photo of road accidents.' for `RoadAccidents`."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]+", " ", name).lower()
-    return [template.format("an ordinary scene" if name == NORMAL else words) for template in _NAME_TEMPLATES]
+    words = "an ordinary scene" if name == NORMAL else _words(name)
+    return [template.format(words) for template in _NAME_TEMPLATES]
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]+", " ", name).lower()
 
 
 def describe(names: Sequence[str], own: Mapping[str, list[str]] | None = None) -> Descriptions:
@@ -24,6 +34,43 @@ def describe(names: Sequence[str], own: Mapping[str, list[str]] | None = None) -
     known |= {class_key(name): sentences for name, sentences in (own or {}).items() if sentences}
     anomalies = {class_key(name): name for name in names if class_key(name) != NORMAL}
     return {name: known.get(class_key(name)) or name_prompts(name) for name in [NORMAL, *anomalies.values()]}
+
+
+def sentence_banks(names: Sequence[str], own: Mapping[str, list[str]] | None = None) -> list[Descriptions]:
+    """Write the two banks that score without a model: how each class looks, and it in many places.
+
+    The user's sentences replace an anomaly's shipped ones. They only add to `normal`'s, since a few
+    sentences alone would leave most ordinary scenes looking like something else.
+    """
+    scenes = _scenes()
+    own_by_key = {class_key(name): sentences for name, sentences in (own or {}).items()}
+    looks: Descriptions = {}
+    placed: Descriptions = {}
+    for name in describe(names):
+        sentences = list(own_by_key.get(class_key(name), []))
+        shipped_name = _shipped_names().get(class_key(name))
+        if shipped_name and (name == NORMAL or not sentences):
+            shipped = _shipped()[shipped_name]["descriptions"]
+            actions = [f"{_OPENING} {action}" for action in scenes["actions"].get(shipped_name, [])]
+            looks[name] = [*shipped, *scenes["more_descriptions"].get(shipped_name, []), *sentences]
+            subjects = [*(actions or shipped), *sentences]
+        else:
+            looks[name] = subjects = sentences or [f"{_OPENING} {_words(name)}"]
+        placed[name] = [
+            f"{subject.rstrip('.')} {place}" for subject in subjects for place in scenes["places"]
+        ]
+    return [looks, placed]
+
+
+def warn_of_undescribed(names: Sequence[str], own: Mapping[str, list[str]] | None, option: str) -> None:
+    """Say which classes are known only by name. `option` is the one that takes a file of descriptions."""
+    described = {class_key(name) for name, sentences in (own or {}).items() if sentences}
+    if bare := [name for name in names if class_key(name) not in described and not is_shipped(name)]:
+        log.warning(
+            "no descriptions of %s, and a name alone works less well; say how each looks in a file for %s",
+            some_of(bare, 5),
+            option,
+        )
 
 
 def shipped_classes() -> list[str]:
@@ -36,15 +83,23 @@ def shipped_classes() -> list[str]:
 
 def is_shipped(name: str) -> bool:
     """Whether descriptions ship for a class of this name."""
-    return class_key(name) in _shipped_by_key()
+    return class_key(name) in _shipped_names()
 
 
 def _shipped_by_key() -> Descriptions:
-    return {
-        class_key(alias): entry["descriptions"]
-        for name, entry in _shipped().items()
-        for alias in [name, *entry.get("aliases", [])]
-    }
+    return {key: _shipped()[name]["descriptions"] for key, name in _shipped_names().items()}
+
+
+@cache
+def _shipped_names() -> dict[str, str]:
+    """The shipped class that each name or alias stands for, by its key."""
+    entries = _shipped().items()
+    return {class_key(alias): name for name, entry in entries for alias in [name, *entry.get("aliases", [])]}
+
+
+@cache
+def _scenes() -> dict[str, Any]:
+    return read_mapping(Path(__file__).with_name("scenes.yaml"))
 
 
 @cache

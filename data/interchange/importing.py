@@ -233,7 +233,10 @@ def _recipe(files: FeatureSet, sampling: Sampling, encoder: str | None, folder: 
     imported = {"dim": files.dim, **sampling.to_json()}
     if files.layout.stream:
         imported["stream"] = files.layout.stream
-    return {"encoder": _ENCODERS[encoder or usual], "imported": imported}
+    recipe: dict[str, Any] = {"encoder": _ENCODERS[encoder or usual], "imported": imported}
+    if (encoder or usual) == "clip":
+        recipe["zero_shot"] = 2
+    return recipe
 
 
 def _store_sources(

@@ -146,8 +146,9 @@ def _events(exported: Exported) -> list[tuple[int, int, str]]:
     """Return each event's start, excluded end and class, counted in repeated scores."""
     video, frames = exported.video, _scored_frames(exported.timeline)
     events = []
-    for interval in video.events if video.labels else ():
-        start, end = np.searchsorted(frames, exported.timeline.frame_range(interval)).tolist()
+    intervals = video.events if video.labels else ()
+    for interval, own_frames in zip(intervals, exported.timeline.frame_ranges(intervals), strict=True):
+        start, end = np.searchsorted(frames, own_frames).tolist()
         if start < end:
             labels = (interval.label,) if interval.label else video.labels
             events += [(start, end, label) for label in labels or ()]

@@ -20,9 +20,11 @@ class FeatureSpec(BaseModel):
 
     # A field that this version does not know is kept, so that it still tells two kinds of features apart.
     model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
-    _not_compared: ClassVar[set[str]] = set()
+    _not_compared: ClassVar[set[str]] = {"zero_shot"}
 
     encoder: str
+    zero_shot: Literal[1, 2] = 1
+    """Which edition of scoring without a model these features get. Stores of format 1 keep the first."""
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -74,8 +76,6 @@ class ExtractedSpec(FeatureSpec):
     subtract_mean_clip: bool = False
     pooling: Literal["none", "sultani"] = "none"
     fast: bool = False
-    zero_shot: Literal[1, 2] = 1
-    """Which edition of the scoring by descriptions these features get when there is no model."""
 
 
 class ImportedRows(BaseModel):

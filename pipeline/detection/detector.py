@@ -1,14 +1,16 @@
-"""A detector that is loaded once and called on many videos."""
+"""A detector that is loaded once and called on many videos: a source of features, and a scorer."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import tee
 from pathlib import Path
+from typing import cast
 
-from ...data.datasets.classes import describe, shipped_classes
-from ...data.datasets.description_files import read_descriptions
-from ...data.datasets.reading import dataset_name, read_dataset
+from numpy.typing import ArrayLike
+
+from ...data.datasets.classes import describe, sentence_banks, shipped_classes, warn_of_undescribed
+from ...data.datasets.description_files import Descriptions, read_descriptions
+from ...data.datasets.reading import read_dataset
 from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.files.atomic import PathLike
@@ -16,21 +18,29 @@ from ...data.store.shard import VideoFeatures
 from ...extract.engine.messages import Failure
 from ...extract.engine.runner import Progress, encode_videos
 from ...extract.runtime import Runtime
+from ...extract.sequential import encode_frames
+from ...extract.video.memory import FramesInMemory, FramesLike
+from ...extract.video.source import FrameSource
 from ...extract.weights import carried_backbone, chosen_recipe
-from ...models.heads.base import HeadInputs
 from ..features import FeatureSource, open_store
-from ..run.config import TrainConfig
-from ..run.record import RunRecord, build_head, load_head
-from . import zero_shot
+from ..run.record import RunRecord, load_head
 from .events import Event, top_mean
-from .scoring import VideoScores, score_videos
+from .scorers.base import Scorer
+from .scorers.trained import HeadScorer
+from .scorers.zero_shot import ZeroShotScorer
+from .scorers.zero_shot_format_1 import Format1Scorer
+from .texts import embed_groups
+from .video_scores import VideoScores
 
 ClassesLike = PathLike | Sequence[str]
 FeaturesLike = Iterable[VideoFeatures] | Mapping[str, VideoFeatures]
+_DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json", ".txt")
 
 
 @dataclass(frozen=True, eq=False)
 class Detection(VideoScores):
+    """A video's scores and its events."""
+
     events: list[Event]
 
     @property
@@ -40,10 +50,10 @@ class Detection(VideoScores):
 
 
 class Detector:
-    """A trained run, or, without `model`, class descriptions alone, which is weaker.
+    """Finds events with a trained run, or, without `model`, from class descriptions alone.
 
-    `classes` is a list of names, the same joined by commas, or a YAML file of descriptions.
-    Descriptions score features of the `clip` recipe, approximate if `fast`, or of the recipe of `store`.
+    `classes` is a list of names, the same joined by commas, or a file of descriptions.
+    Descriptions score features of the default recipe, approximate if `fast`, or of the recipe of `store`.
     `threshold` replaces the anomaly score above which an event is reported.
     """
 
@@ -62,69 +72,63 @@ class Detector:
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"the threshold is {threshold}; use a score from 0 to 1")
+        if model is not None and classes is not None:
+            raise InputError(f"{model}: a run has its own classes; give --model or --classes, not both")
         runtime = Runtime(weights, device, decoder, progress)
-        self.record: RunRecord | None = None
-        if model is None:
-            descriptions = _describe(classes)
-            stored = None if store is None else open_store(store)
-            if stored is not None and (stored.shards or stored.damaged_shards):
-                self.source = FeatureSource.of_store(stored, runtime)
-            else:
-                self.source = FeatureSource.of_recipe(chosen_recipe(None, weights, fast=fast), runtime)
-            if not self.source.aligned:
-                raise InputError(
-                    f"{store or weights}: descriptions can score only CLIP features; pass a trained --model"
-                )
-            self.config, own_threshold = TrainConfig(), zero_shot.THRESHOLD
-            texts = self.source.class_texts(descriptions)
-            head = build_head(self.config, HeadInputs(texts.shape[-1], len(texts), texts, aligned=True))
+        self.record = None if model is None else RunRecord.read(Path(model))
+        if model is None or self.record is None:
+            names, own = _read_classes(classes)
+            self.source = _source_with_texts(store, fast, runtime)
+            self.scorer = _zero_shot_scorer(self.source, names, own)
         else:
-            if classes is not None:
-                raise InputError(f"{model}: a run has its own classes; give --model or --classes, not both")
-            record = self.record = RunRecord.read(Path(model))
-            if record.outcome is None:
-                raise InputError(
-                    f"{model}: training has not finished; run the same `train` command to resume"
-                )
-            if weights is None and (record.outcome.backbone == "finetuned" or carried_backbone(Path(model))):
-                runtime = replace(runtime, weights=model)
-            self.source = FeatureSource.of_recorded(record.recipe, runtime, model)
-            descriptions, self.config, own_threshold = record.classes, record.config, record.outcome.threshold
-            head = load_head(Path(model), record)
+            self.source, self.scorer = _load_run(Path(model), self.record, runtime)
         if fast and not getattr(self.source.spec, "fast", False):
             raise InputError(
                 f"{model or store}: has exact features, which never mix with fast ones; "
                 "leave out --fast, or train or extract with it"
             )
-        self._head = head.to(self.source.device)
-        self.classes = list(descriptions)
+        self.classes = self.scorer.classes
         """The columns of `class_scores`, `normal` first."""
-        self.threshold = own_threshold if threshold is None else threshold
+        self.threshold = self.scorer.threshold if threshold is None else threshold
 
-    def __call__(self, video: PathLike | Video, *, fps: float | None = None) -> Detection:
-        """Detect in one video, or in a folder of frames that were taken at `fps`. Nothing is written."""
-        given = [video] if isinstance(video, Video) else video
-        videos = read_dataset(given, fps=fps)
-        if len(videos) != 1:
+    def __call__(
+        self,
+        video: PathLike | Video | FrameSource | FramesLike,
+        *,
+        fps: float | None = None,
+        seconds: ArrayLike | None = None,
+    ) -> Detection:
+        """Detect in one video: a file, a folder of images, a `VideoReader`, or frames in memory.
+
+        Frames in memory need their rate, `fps`, or the time of each, `seconds`. A folder may have an `fps`.
+        """
+        if isinstance(video, str | os.PathLike | Video):
+            if seconds is not None:
+                raise InputError(f"{video}: has its own times; give `seconds` only with frames in memory")
+            features = self._extract(video, fps)
+        elif hasattr(video, "edge_seconds"):
+            features = encode_frames(cast(FrameSource, video), self.source.extractor(), "frames")
+        else:
+            frames = FramesInMemory(video, fps=fps, seconds=seconds)
+            features = encode_frames(frames, self.source.extractor(), "frames")
+        return next(self.detect([features]))
+
+    def _extract(self, video: PathLike | Video, fps: float | None) -> VideoFeatures:
+        videos = read_dataset([video] if isinstance(video, Video) else video, fps=fps)
+        if len(videos) > 1:
             raise InputError(
-                f"{dataset_name(given)}: holds {len(videos)} videos; "
-                "call the detector on each, or use `detect`"
+                f"{video}: holds {len(videos)} videos; call the detector on each, or use `detect`"
             )
         with encode_videos(videos, self.source.extractor(), self.source.runtime.decoder) as results:
-            finished = [result for result in results if not isinstance(result, Progress)]
-        result = finished[0]
+            (result,) = (result for result in results if not isinstance(result, Progress))
         if isinstance(result, Failure):
             raise InputError(str(result))
-        return next(self.detect([result]))
+        return result
 
     def score(self, videos: FeaturesLike) -> Iterator[VideoScores]:
         """Score stored features. Those of another recipe than this detector's are refused."""
-        videos = map(self._checked, videos.values() if isinstance(videos, Mapping) else videos)
-        if self.record is not None:
-            return score_videos(self._head, videos, self.config.max_steps)
-        videos, again = tee(videos)
-        described = score_videos(self._head, videos, self.config.max_steps)
-        return map(zero_shot.in_context, described, (video.features for video in again))
+        listed = videos.values() if isinstance(videos, Mapping) else videos
+        return self.scorer.score_videos(map(self._checked, listed))
 
     def _checked(self, video: VideoFeatures) -> VideoFeatures:
         if not isinstance(video, VideoFeatures):
@@ -133,29 +137,74 @@ class Detector:
                 "or call the detector on a file"
             )
         self.source.require_own(video)
-        if (dim := video.features.shape[-1]) != len(self._head.standardiser.mean):
-            raise InputError(f"{video.id}: has {dim} values a row, unlike this detector's features")
+        if (dim := video.features.shape[-1]) != self.scorer.dim:
+            raise InputError(
+                f"{video.id}: has {dim} values a snippet, but this detector needs {self.scorer.dim}"
+            )
         return video
 
     def detect(self, videos: FeaturesLike) -> Iterator[Detection]:
         """Score stored features, such as a `Store` or some of its values, and find their events."""
         for video in self.score(videos):
-            events = video.find_events(self.classes, self.config.events, self.threshold)
-            yield Detection(**vars(video), events=events)
+            yield Detection(**vars(video), events=self.scorer.find_events(video, self.threshold))
 
 
-def _describe(classes: ClassesLike | None) -> dict[str, list[str]]:
+def _load_run(run: Path, record: RunRecord, runtime: Runtime) -> tuple[FeatureSource, Scorer]:
+    if record.outcome is None:
+        raise InputError(f"{run}: training has not finished; run the same `train` command to resume")
+    if runtime.weights is None and (record.outcome.backbone == "finetuned" or carried_backbone(run)):
+        runtime = replace(runtime, weights=run)
+    source, config = FeatureSource.of_recorded(record.recipe, runtime, run), record.config
+    head = load_head(run, record).to(source.device)
+    scorer = HeadScorer(head, list(record.classes), config.max_steps, record.outcome.threshold, config.events)
+    return source, scorer
+
+
+def _source_with_texts(store: PathLike | None, fast: bool | None, runtime: Runtime) -> FeatureSource:
+    stored = None if store is None else open_store(store)
+    if stored is not None and (stored.shards or stored.damaged_shards):
+        source = FeatureSource.of_store(stored, runtime)
+    else:
+        source = FeatureSource.of_recipe(chosen_recipe(None, runtime.weights, fast=fast), runtime)
+    if not source.aligned:
+        raise InputError(
+            f"{store or runtime.weights}: descriptions can score only the features of an encoder with a text "
+            "tower, such as CLIP; pass a trained --model"
+        )
+    return source
+
+
+def _zero_shot_scorer(source: FeatureSource, names: list[str], own: Descriptions) -> Scorer:
+    warn_of_undescribed(names, own, "--classes")
+    descriptions = describe(names, own)
+    classes = list(descriptions)
+    scorer: Scorer
+    if source.spec.zero_shot == 1:
+        scorer = Format1Scorer(classes, source.class_texts(descriptions))
+    else:
+        banks = sentence_banks(names, own)
+        texts = iter(
+            embed_groups(source.encoder, [sentences for bank in banks for sentences in bank.values()])
+        )
+        scorer = ZeroShotScorer(
+            classes, [[next(texts) for _ in bank] for bank in banks], source.text_temperature
+        )
+    return scorer
+
+
+def _read_classes(classes: ClassesLike | None) -> tuple[list[str], Descriptions]:
+    """Return the classes' names, and any sentences that the user has written for them."""
+    own: Descriptions = {}
     if classes is None:
-        return describe(shipped_classes())
-    own = None
-    if not isinstance(classes, str | os.PathLike):
+        names = shipped_classes()
+    elif not isinstance(classes, str | os.PathLike):
         names = list(classes)
-    elif Path(classes).is_file() or Path(classes).suffix.lower() in (".yaml", ".yml", ".json", ".txt"):
+    elif Path(classes).is_file() or Path(classes).suffix.lower() in _DESCRIPTION_SUFFIXES:
         own = read_descriptions(Path(classes))
         names = list(own)
     else:
         names = str(classes).split(",")
-    descriptions = describe([name.strip() for name in names if name.strip()], own)
-    if len(descriptions) < 2:
+    names = [name.strip() for name in names if name.strip()]
+    if len(describe(names)) < 2:
         raise InputError(f"'{classes}' names no anomaly class; give names such as fire,fall")
-    return descriptions
+    return names, own

@@ -1,22 +1,32 @@
-"""From per-snippet scores to timed, named events (section 3.4 of the LAS-VAD paper)."""
+"""From per-snippet scores to timed, named events."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...data.timeline import Timeline, runs
+from .context import rolling_median
 
 TOP_FRACTION = 16
 UNNAMED = "anomaly"
 """The class of an event from a scorer that does not name anomalies."""
-_CELLS_AT_ONCE = 4_000_000
-_WINDOWS_AT_ONCE = 100_000
+_CLASSES_NAMED = 3
+_LEAST_SHARE = 0.05
+_LEAST_SCORE = 1e-3  # below it, a score is as good as zero, however many zeros it has
 
 
 class EventConfig(BaseModel):
+    """How scores become events, and how they become the paper's proposals, which only mAP reads."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    gap_seconds: float = Field(default=5.0, ge=0)
+    """The longest dip that does not end an event."""
+    hold_fraction: float = Field(default=0.5, ge=0, le=1)
+    """An event lasts while its log odds stay this far from the usual ones towards the threshold's."""
+    usual_seconds: float = Field(default=300.0, ge=10)
+    """The usual score is the median over this long."""
 
     video_threshold: float = Field(default=0.1, ge=0, le=1)  # theta_v
     snippet_threshold: float = Field(default=0.2, ge=0, lt=1)  # theta_s
@@ -28,7 +38,7 @@ class EventConfig(BaseModel):
 
 @dataclass(frozen=True)
 class Event:
-    """Ends are excluded."""
+    """One incident, with its likeliest class as `label`. Ends are excluded."""
 
     label: str
     start_seconds: float
@@ -39,46 +49,18 @@ class Event:
     """The class's mean score inside the event, minus that just outside it."""
     peak_score: float
     """The highest anomaly score inside the event."""
-
-
-@dataclass(frozen=True, eq=False)
-class Proposals:
-    """Candidate events of one video, as snippet ranges."""
-
-    classes: np.ndarray  # (proposals,) columns of the scores they came from
-    ranges: np.ndarray  # (proposals, 2), end excluded
-    confidences: np.ndarray  # (proposals,)
+    classes: dict[str, float] = field(default_factory=dict, hash=False)
+    """Up to three classes, the likeliest first, each with its share of the event's score."""
 
 
 def top_mean(values: np.ndarray) -> np.ndarray:
-    """(snippets, ...) to (...): the mean of the highest sixteenth, which is a video's score."""
+    """Average the highest sixteenth of (snippets, ...), which gives a video's own score."""
     count = max(len(values) // TOP_FRACTION, 1)
     return np.partition(values, -count, axis=0)[-count:].mean(axis=0, dtype=np.float64)
 
 
-def column_blocks(row_count: int, column_count: int) -> list[slice]:
-    """Split columns into blocks that are small enough to copy, however long the video is."""
-    width = max(_CELLS_AT_ONCE // row_count, 1)
-    return [slice(start, start + width) for start in range(0, column_count, width)]
-
-
-def overlaps(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Intersection over union of half-open ranges, pair by pair: (N, 2) and (N, 2) to (N,)."""
-    shared = np.maximum(np.minimum(left[:, 1], right[:, 1]) - np.maximum(left[:, 0], right[:, 0]), 0)
-    return shared / (left[:, 1] - left[:, 0] + right[:, 1] - right[:, 0] - shared)
-
-
-def window_pairs(starts: np.ndarray, ends: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield every pair `(i, j)` with `starts[i] <= j < ends[i]`, as two arrays, a block of `i` at a time."""
-    for first in range(0, len(starts), _WINDOWS_AT_ONCE):
-        block = slice(first, first + _WINDOWS_AT_ONCE)
-        sizes = ends[block] - starts[block]
-        windows = np.repeat(np.arange(first, first + len(sizes)), sizes)
-        yield windows, np.arange(len(windows)) + np.repeat(ends[block] - sizes.cumsum(), sizes)
-
-
 def outer_inner(scores: np.ndarray, ranges: np.ndarray, outer_fraction: float) -> np.ndarray:
-    """AutoLoc's contrast: the mean of `scores` inside each range, minus that in a margin on both sides."""
+    """Compute AutoLoc's contrast: the mean of `scores` inside each range, minus that in its margins."""
     sums = np.concatenate([[0], np.cumsum(scores, dtype=np.float64)])
     starts, ends = ranges.T
     margins = np.ceil((ends - starts) * outer_fraction).astype(int)
@@ -88,70 +70,6 @@ def outer_inner(scores: np.ndarray, ranges: np.ndarray, outer_fraction: float) -
     return inner / (ends - starts) - outer / np.maximum(after - before - (ends - starts), 1)
 
 
-def suppress(ranges: np.ndarray, confidences: np.ndarray, max_iou: float) -> np.ndarray:
-    """Non-maximum suppression: the positions of the ranges kept, in order. `ranges` is sorted by start.
-
-    Runs above rising thresholds are nested or apart. A range thus lies in at most one other per threshold,
-    which bounds both the pairs and the rounds below.
-    """
-    rivals = [np.empty((2, 0), np.int32)]
-    next_apart = np.searchsorted(ranges[:, 0], ranges[:, 1])
-    for earlier, later in window_pairs(np.arange(1, len(ranges) + 1), next_apart):
-        pairs = np.where(confidences[earlier] >= confidences[later], (earlier, later), (later, earlier))
-        rivals.append(pairs[:, overlaps(ranges[earlier], ranges[later]) > max_iou].astype(np.int32))
-    stronger, weaker = np.concatenate(rivals, axis=1)
-    kept = np.ones(len(ranges), bool)
-    while len(stronger):
-        # A range with no stronger rival left is sure to stay, so its weaker rivals go.
-        threatened = np.zeros(len(ranges), bool)
-        threatened[weaker] = True
-        kept[weaker[~threatened[stronger]]] = False
-        undecided = kept[stronger] & kept[weaker]
-        stronger, weaker = stronger[undecided], weaker[undecided]
-    return np.flatnonzero(kept)
-
-
-def _runs_above(curve: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """The distinct runs of `curve` above any of `thresholds`, (runs, 2), by start and then by end."""
-    # One number a run sorts far quicker than rows do.
-    base = len(curve) + 1
-    above = np.zeros(len(curve) + 2, bool)
-    keys = [np.empty(0, int)]
-    for threshold in thresholds[thresholds < curve.max()]:
-        above[1:-1] = curve > threshold
-        (edges,) = (above[1:] != above[:-1]).nonzero()
-        keys.append(edges[::2] * base + edges[1::2])
-    ordered = np.sort(np.concatenate(keys))
-    distinct = np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
-    return np.column_stack(np.divmod(distinct, base))
-
-
-def propose_by_class(scores: np.ndarray, config: EventConfig) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Yield each column that has proposals, with their snippet ranges and confidences.
-
-    `scores` is (snippets, classes), anomaly classes only.
-    """
-    thresholds = np.arange(config.snippet_threshold, 1, config.threshold_step)
-    video_scores = np.concatenate([top_mean(scores[:, block]) for block in column_blocks(*scores.shape)])
-    for column in np.flatnonzero(video_scores > config.video_threshold).tolist():
-        curve = np.ascontiguousarray(scores[:, column])
-        found = _runs_above(curve, thresholds)
-        if len(found):
-            contrast = outer_inner(curve, found, config.outer_fraction)
-            kept = suppress(found, contrast, config.nms_iou)
-            yield column, found[kept], contrast[kept]
-
-
-def propose(scores: np.ndarray, config: EventConfig) -> Proposals:
-    """Gather the proposals of all classes. `scores` is (snippets, classes), anomaly classes only."""
-    classes, ranges, confidences = [np.empty(0, int)], [np.empty((0, 2), int)], [np.empty(0)]
-    for column, own_ranges, own_confidences in propose_by_class(scores, config):
-        classes.append(np.full(len(own_ranges), column))
-        ranges.append(own_ranges)
-        confidences.append(own_confidences)
-    return Proposals(np.concatenate(classes), np.concatenate(ranges), np.concatenate(confidences))
-
-
 def find_events(
     anomaly: np.ndarray,
     class_scores: np.ndarray,
@@ -159,53 +77,73 @@ def find_events(
     timeline: Timeline,
     config: EventConfig,
     threshold: float,
+    *,
+    causal: bool = False,
 ) -> list[Event]:
-    """The proposals in which the anomaly score, (snippets,), passes `threshold`, in order of time.
+    """Give one event for each incident, in order of time. Events never overlap.
 
-    `class_scores` is (snippets, classes), anomaly classes only. A peak above the threshold that no class
-    claims, because the score is spread over several, becomes an event of its likeliest class. Events of
-    one class that touch become one.
+    `anomaly` is (snippets,), and `class_scores` is (snippets, classes), anomaly classes only.
+    A `causal` event is one that a live camera could announce: it begins at its first alarm.
     """
-    proposals = propose(class_scores, config)
-    found = [
-        (column, start, end, confidence)
-        for column, (start, end), confidence in zip(
-            proposals.classes, proposals.ranges, proposals.confidences, strict=True
-        )
-        if anomaly[start:end].max() > threshold
-    ]
-    claimed = np.zeros(len(anomaly), bool)
-    for _, start, end, _ in found:
-        claimed[start:end] = True
-    alarms = runs((anomaly > threshold) & ~claimed)
-    beside = np.pad(anomaly, 1)
-    is_peak = (anomaly > beside[:-2]) & (anomaly >= beside[2:])
-    # The mere slope of a claimed event is no event of its own.
-    alarms = alarms[[number for number, (start, end) in enumerate(alarms) if is_peak[start:end].any()]]
-    columns = np.array([class_scores[start:end].sum(axis=0).argmax() for start, end in alarms], int)
+    ranges = event_ranges(anomaly, timeline, config, threshold, causal=causal)
+    totals = np.array([class_scores[start:end].sum(axis=0, dtype=np.float64) for start, end in ranges])
+    columns = np.array([total.argmax() for total in totals], int)
+    confidences = np.empty(len(ranges))
     for column in np.unique(columns):
-        own = alarms[columns == column]
-        contrast = outer_inner(class_scores[:, column], own, config.outer_fraction)
-        found += [
-            (column, start, end, confidence) for (start, end), confidence in zip(own, contrast, strict=True)
-        ]
-    joined: list[tuple[int, int, int, float]] = []
-    for column, start, end, confidence in sorted(found):
-        if joined and joined[-1][0] == column and joined[-1][2] == start:
-            _, start, _, earlier = joined.pop()
-            confidence = max(confidence, earlier)
-        joined.append((column, start, end, confidence))
-    events = [
+        own = columns == column
+        confidences[own] = outer_inner(class_scores[:, column], ranges[own], config.outer_fraction)
+    return [
         Event(
-            label=class_names[column],
+            label=class_names[columns[number]],
             start_seconds=float(timeline.seconds[start, 0]),
             end_seconds=float(timeline.seconds[end - 1, 1]),
             start_frame=int(timeline.frames[start, 0]),
             end_frame=int(timeline.frames[end - 1, 1]),
-            confidence=float(confidence),
+            confidence=float(confidences[number]),
             peak_score=float(anomaly[start:end].max()),
+            classes=_likeliest(totals[number], class_names),
         )
-        for column, start, end, confidence in joined
-        if timeline.frames[start, 0] < timeline.frames[end - 1, 1]  # segments of a short video can be empty
+        for number, (start, end) in enumerate(ranges)
     ]
-    return sorted(events, key=lambda event: (event.start_frame, -event.confidence))
+
+
+def event_ranges(
+    anomaly: np.ndarray, timeline: Timeline, config: EventConfig, threshold: float, *, causal: bool = False
+) -> np.ndarray:
+    """Find the snippets of each event, (events, 2), ends excluded.
+
+    An event needs a score above `threshold`. It lasts while the score stays well above the camera's usual
+    one, and goes on through a dip of up to `config.gap_seconds`.
+    """
+    alarms = anomaly > threshold
+    if not alarms.any():
+        return np.empty((0, 2), int)
+    start_seconds, end_seconds = timeline.seconds.T
+    usual = rolling_median(_log_odds(anomaly), start_seconds, config.usual_seconds, causal=causal)
+    hold_level = usual + config.hold_fraction * (_log_odds(threshold) - usual)
+    ranges = runs(alarms | (_log_odds(anomaly) > hold_level))
+
+    alarm_numbers = np.flatnonzero(alarms)
+    first_alarms, past_alarms = np.searchsorted(alarm_numbers, ranges.T)
+    has_alarm = first_alarms < past_alarms
+    starts, ends = ranges[has_alarm].T
+    if causal:
+        starts = alarm_numbers[first_alarms[has_alarm]]
+
+    is_apart = start_seconds[starts[1:]] - end_seconds[ends[:-1] - 1] > config.gap_seconds
+    starts, ends = starts[np.append(True, is_apart)], ends[np.append(is_apart, True)]
+    has_frames = timeline.frames[starts, 0] < timeline.frames[ends - 1, 1]  # a short video has empty segments
+    return np.column_stack([starts, ends])[has_frames]
+
+
+def _log_odds(scores: np.ndarray | float) -> np.ndarray:
+    clipped = np.clip(scores, _LEAST_SCORE, 1 - _LEAST_SCORE, dtype=np.float64)
+    return np.log(clipped / (1 - clipped))
+
+
+def _likeliest(totals: np.ndarray, class_names: list[str]) -> dict[str, float]:
+    """Turn an event's summed class scores, (classes,), into the shares of its likeliest classes."""
+    shares = totals / (totals.sum() or 1)
+    first, *others = np.argsort(-shares, kind="stable")[:_CLASSES_NAMED]
+    named = [first, *(column for column in others if shares[column] >= _LEAST_SHARE)]
+    return {class_names[column]: float(shares[column]) for column in named}

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ class Detections:
     threshold: float
     trained: bool
     """False if descriptions alone scored."""
+    scorer: dict[str, Any]
+    """The settings that decided the scores and the events."""
     failed: dict[str, str]
     damaged: dict[str, str]
 
@@ -103,6 +105,7 @@ def detect(
             detector.classes,
             detector.threshold,
             model is not None,
+            detector.scorer.settings(),
             extraction.failed,
             extraction.damaged,
         )
@@ -126,7 +129,7 @@ def _write_tables(result: Detections, folder: Path) -> None:
     write_csv(
         folder / "events.csv",
         ["video", *(field.name for field in fields(Event))],
-        ((video.id, *map(_rounded, astuple(event))) for video in videos for event in video.events),
+        ((video.id, *map(_cell, vars(event).values())) for video in videos for event in video.events),
     )
     extras = [name for name in ("attention", "clusters") if getattr(videos[0], name) is not None]
     write_csv(
@@ -139,7 +142,9 @@ def _write_tables(result: Detections, folder: Path) -> None:
     )
 
 
-def _rounded(value: object) -> object:
+def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        return "; ".join(f"{name} {share:.2f}" for name, share in value.items())
     return round(value, 6) if isinstance(value, float) else value
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..video_scores import VideoScores
 from .events import Event
+from .video_scores import VideoScores
 
 _NORMAL_VIDEOS_BELOW_THRESHOLD = 0.9
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from ...data.datasets.labels import class_key
 from ...data.datasets.video import Video
-from ..annotated_frames import frame_ranges
 from ..detection.events import top_mean
-from ..video_scores import VideoScores
+from ..detection.video_scores import VideoScores
 from .curves import Counts, own_auc
 from .protocols import Protocol
 
@@ -57,7 +56,7 @@ def join(video: Video, scores: VideoScores, protocol: Protocol) -> Case:
     positive = np.zeros(length, bool)
     events: dict[str, list[tuple[int, int]]] = {}
     clipped = False
-    for interval, (start, end) in zip(video.events, frame_ranges(scores.timeline, video.events), strict=True):
+    for interval, (start, end) in zip(video.events, scores.timeline.frame_ranges(video.events), strict=True):
         clipped |= end > frame_count
         if start >= frame_count:
             continue

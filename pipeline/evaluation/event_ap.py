@@ -9,17 +9,10 @@ from scipy import sparse
 
 from ...data.datasets.labels import NORMAL, class_key
 from ...data.timeline import runs
-from ..detection.events import (
-    EventConfig,
-    column_blocks,
-    overlaps,
-    propose,
-    propose_by_class,
-    top_mean,
-    window_pairs,
-)
+from ..detection.events import EventConfig, top_mean
 from .bootstrap import level_sum, sweep, weighted_sum
 from .cases import Case
+from .proposals import column_blocks, overlaps, propose, propose_by_class, window_pairs
 
 IOU_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5)
 _NO_RANGES = np.empty((0, 2), int)

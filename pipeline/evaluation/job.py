@@ -16,7 +16,7 @@ from ...data.files.ownership import claim_folder, locked, remove_stale, require_
 from ...data.progress import tracked
 from ..detection.detector import ClassesLike, Detector
 from ..detection.events import EventConfig
-from ..detection.scoring import VideoScores
+from ..detection.video_scores import VideoScores
 from ..features import open_store, readable
 from ..reports.outputs import write_json
 from ..reports.page import PAGE_NAMES
@@ -110,7 +110,7 @@ def evaluate(
             usable = readable(videos, extraction)
             scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))
             class_names = None if scored[0].class_scores is None else detector.classes
-            failed, events = extraction.failed, detector.config.events
+            failed, events = extraction.failed, detector.scorer.event_config
             threshold = detector.threshold
             find_events = partial(
                 VideoScores.find_events, classes=detector.classes, config=events, threshold=threshold

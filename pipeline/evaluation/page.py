@@ -9,9 +9,9 @@ import numpy as np
 
 from ...data.timeline import Timeline
 from ..detection.events import Event
+from ..detection.video_scores import VideoScores
 from ..reports.page import write_page
 from ..reports.reported_video import ReportedVideo
-from ..video_scores import VideoScores
 from .cases import Case
 from .curves import curve_points
 from .result import FIGURE_NAMES, MAP_NAMES, Evaluation

@@ -17,8 +17,8 @@ from ...data.datasets.video import Video
 from ...data.errors import InputError, some_of
 from ...data.timeline import DEFAULT_FPS, Timeline
 from ...extract.video.timing import frame_times
-from ..names import unescaped
-from ..video_scores import VideoScores
+from ..detection.video_scores import VideoScores
+from ..reports.names import unescaped
 from .protocols import SNIPPET_FRAMES
 
 log = logging.getLogger(__name__)

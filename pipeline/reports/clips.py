@@ -13,8 +13,8 @@ from ...data.files.ownership import claim_only
 from ...extract.video.isolation.pool import with_decoders
 from ...extract.video.isolation.process import DecoderProcess
 from ..detection.events import Event
-from ..names import result_paths
 from .mp4 import frame_clock, mp4_writer, read_frames
+from .names import result_paths
 from .reported_video import ReportedVideo
 
 log = logging.getLogger(__name__)

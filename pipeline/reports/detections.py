@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ...data.errors import some_of
 from ...data.files.ownership import claim_only
-from ..names import result_paths
 from .captions import webvtt
+from .names import result_paths
 from .page import write_page
 from .reported_video import ReportedVideo
 

@@ -9,8 +9,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...data.files.atomic import write_bytes
 from ..detection.events import top_mean
-from ..names import escaped
 from .media import MEDIA_VIDEOS, PREVIEW_SECONDS, Media, prepare_media
+from .names import escaped
 from .reported_video import ReportedVideo
 
 PAGE_FILE, MEDIA_FOLDER = PAGE_NAMES = "report.html", "report-media"

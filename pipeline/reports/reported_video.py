@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ...data.datasets.video import Video
-from ..annotated_frames import frame_ranges
 from ..detection.events import Event
-from ..names import escaped
-from ..video_scores import VideoScores
+from ..detection.video_scores import VideoScores
+from .names import escaped
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class ReportedVideo:
     @cached_property
     def truth(self) -> list[Truth]:
         timeline = self.scores.timeline
-        ranges = frame_ranges(timeline, self.video.events)
+        ranges = timeline.frame_ranges(self.video.events)
         return [
             Truth(
                 interval.label or " + ".join(self.video.labels or ()), start, min(end, timeline.frame_count)

@@ -23,7 +23,8 @@ from ...extract.finetuning.loader import Clips, load_clips
 from ...extract.transforms.augmentation import Augmentation
 from ...models.heads.base import Head
 from ...models.heads.sharing import Share
-from ..detection.scoring import VideoScores, padded, score_videos
+from ..detection.scorers.trained import padded, score_videos
+from ..detection.video_scores import VideoScores
 from ..run.config import BackboneConfig
 from ..run.record import FINETUNE_CHECKPOINT_FILE, RunRecord
 from .selection import chosen_finetuning_epoch

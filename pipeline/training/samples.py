@@ -13,7 +13,7 @@ from ...data.datasets.video import Video
 from ...data.store.store import Store
 from ...extract.threads import core_count
 from ...models.heads.sharing import Share
-from ..detection.scoring import padded
+from ..detection.scorers.trained import padded
 from .ranks import Ranks
 from .stage import Batch, balanced_batches, batches_per_epoch, label_rows
 

@@ -10,8 +10,9 @@ from ...data.datasets.video import Video
 from ...data.store.store import Store
 from ...models.heads.base import Head
 from ..detection.events import top_mean
-from ..detection.scoring import VideoScores, score_videos
+from ..detection.scorers.trained import score_videos
 from ..detection.thresholds import alarm_threshold, hours
+from ..detection.video_scores import VideoScores
 from ..evaluation.cases import join
 from ..evaluation.metrics import figure, score_figures
 from ..evaluation.protocols import PROTOCOLS

@@ -13,7 +13,7 @@ from lasvad.models.heads.lasvad.components import connected_components, pseudo_l
 from lasvad.models.heads.lasvad.config import LasVadConfig
 from lasvad.models.heads.lasvad.model import LasVad
 from lasvad.models.heads.mil import Mil, MilConfig, ranking_loss
-from lasvad.pipeline.detection.scoring import padded
+from lasvad.pipeline.detection.scorers.trained import padded
 
 DIM, CLASSES, CPU = 14, 4, torch.device("cpu")
 LABELS = torch.tensor([[1.0, 0, 0, 0], [0, 1, 0, 1], [0, 0, 1, 0]], dtype=torch.float64)

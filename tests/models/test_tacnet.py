@@ -12,7 +12,7 @@ from lasvad.models.heads.kmeans import two_means
 from lasvad.models.heads.lasvad.config import LasVadConfig
 from lasvad.models.heads.lasvad.model import LasVad
 from lasvad.models.heads.tacnet import Tacnet, TacnetConfig, score_entropy
-from lasvad.pipeline.detection.scoring import padded, score_videos
+from lasvad.pipeline.detection.scorers.trained import padded, score_videos
 
 DIM, CPU = 6, torch.device("cpu")
 lengths = st.lists(st.integers(1, 40), min_size=1, max_size=3)

@@ -14,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lasvad.extract import extract
-from lasvad.pipeline import detect, evaluate, names
-from lasvad.pipeline.names import escaped, result_paths, unescaped
+from lasvad.pipeline import detect, evaluate
+from lasvad.pipeline.reports import names
+from lasvad.pipeline.reports.names import escaped, result_paths, unescaped
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 

@@ -12,7 +12,6 @@ from scipy import stats
 from lasvad.data import Timeline, Video
 from lasvad.data.datasets.video import Interval
 from lasvad.pipeline import evaluate
-from lasvad.pipeline.annotated_frames import frame_ranges
 from lasvad.pipeline.detection import events
 from lasvad.pipeline.evaluation import bootstrap, curves
 from lasvad.pipeline.evaluation.event_ap import IOU_THRESHOLDS, Candidates, average_precision
@@ -149,7 +148,7 @@ def test_event_ap_is_plain_greedy_matching_among_overlapping_events(seed, longes
 def test_events_in_frames_and_in_seconds_fall_on_their_frames():
     timeline = Timeline.strided(np.arange(101) / 10, 16)
     intervals = [Interval(3, 7), Interval(1, 2.5, "seconds"), Interval(9, 12, "seconds"), Interval(4, 4.2)]
-    assert frame_ranges(timeline, intervals) == [[3, 7], [10, 25], [90, 120], [4, 5]]
+    assert timeline.frame_ranges(intervals) == [[3, 7], [10, 25], [90, 120], [4, 5]]
 
 
 @pytest.mark.parametrize(("video_count", "event_count"), [(1000, 1), (1, 5000)])

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from lasvad.data import Timeline
 from lasvad.models.heads.base import HeadInputs
 from lasvad.models.heads.mil import Mil, MilConfig
-from lasvad.pipeline.detection.events import EventConfig, find_events, propose
-from lasvad.pipeline.detection.scoring import padded, score_videos
+from lasvad.pipeline.detection.events import EventConfig, find_events
+from lasvad.pipeline.detection.scorers.trained import padded, score_videos
+from lasvad.pipeline.evaluation.proposals import propose
 
 
 def plain_proposals(scores, config):
@@ -57,7 +58,21 @@ def test_events_are_timed_named_and_gated_by_the_threshold():
     (event,) = events_of(np.add(first, second), [first, second])
     assert (event.label, event.start_frame, event.end_frame) == ("b", 64, 90)
     assert (event.start_seconds, event.end_seconds, event.confidence) == pytest.approx((2, 90 / 32, 0.9))
-    assert [event.label for event in events_of(np.add(first, second), [first, second], 0.3)] == ["a", "b"]
+
+
+@pytest.mark.parametrize(("dip_seconds", "event_count"), [(1, 1), (5, 1), (6, 2)])
+def test_one_incident_is_one_event_with_its_likeliest_classes(dip_seconds, event_count):
+    anomaly = np.array([0] * 30 + [0.3, 0.9, 0.9] + [0] * 2 * dip_seconds + [0.8] + [0] * 30)
+    events = events_of(anomaly, np.outer([0.3, 0.6, 0.01, 0.09], anomaly))
+    assert (len(events), events[0].start_frame, events[0].label) == (event_count, 16 * 30, "b")
+    assert events[0].classes == pytest.approx({"b": 0.6, "a": 0.3, "d": 0.09})
+    assert list(events[0].classes) == ["b", "a", "d"]
+
+
+def test_an_event_does_not_spread_over_a_camera_that_always_scores_high():
+    anomaly = np.array([0.4] * 40 + [0.9] * 4 + [0.4] * 40)
+    (event,) = events_of(anomaly, [anomaly])
+    assert (event.start_frame, event.end_frame) == (16 * 40, 16 * 44)
 
 
 def test_an_alarm_spread_over_many_classes_is_still_an_event():
@@ -67,14 +82,13 @@ def test_an_alarm_spread_over_many_classes_is_still_an_event():
 
 
 @given(st.integers(0, 1000), st.integers(1, 60), st.floats(0.05, 0.95))
-def test_every_peak_above_the_threshold_is_in_an_event(seed, length, threshold):
+def test_every_alarm_is_in_exactly_one_event(seed, length, threshold):
     random = np.random.default_rng(seed)
-    anomaly = random.random(length)
+    anomaly = random.random(length) ** 8
     events = events_of(anomaly, random.dirichlet(np.full(8, 0.5), length).T * anomaly, threshold)
-    assert not {(e.label, e.end_frame) for e in events} & {(e.label, e.start_frame) for e in events}
-    beside = np.pad(anomaly, 1)
-    for peak in np.flatnonzero((anomaly > threshold) & (anomaly > beside[:-2]) & (anomaly > beside[2:])):
-        assert any(event.start_frame <= 16 * peak < event.end_frame for event in events)
+    assert all(event.peak_score > threshold for event in events)
+    for alarm in np.flatnonzero(anomaly > threshold):
+        assert sum(event.start_frame <= 16 * alarm < event.end_frame for event in events) == 1
 
 
 def test_a_segment_without_frames_is_no_event():
@@ -82,13 +96,16 @@ def test_a_segment_without_frames_is_no_event():
     assert events_of([0, 0, 0.9], [[0, 0, 0.9]], timeline=timeline) == []
 
 
-@given(st.lists(st.integers(1, 100), min_size=1, max_size=4))
-def test_chunks_cover_every_snippet_and_average_crops(lengths):
+@given(st.lists(st.integers(1, 100), min_size=1, max_size=4), st.booleans())
+def test_chunks_cover_every_snippet_and_combine_crops(lengths, best_crop):
     """A head without temporal context scores a snippet alike in any chunk."""
     torch.manual_seed(0)
     head = Mil(MilConfig(), HeadInputs(4, 2)).eval()
     videos = [video_features(str(n), np.random.default_rng(n).normal(size=(n, 3, 4))) for n in lengths]
-    for video, found in zip(videos, score_videos(head, videos, chunk_steps=16), strict=True):
+    for video, found in zip(
+        videos, score_videos(head, videos, chunk_steps=16, best_crop=best_crop), strict=True
+    ):
         crops = list(torch.from_numpy(video.features).unbind(dim=1))
-        expected = head(*padded(crops, torch.device("cpu"))).anomaly.mean(dim=0).detach()
+        expected = head(*padded(crops, torch.device("cpu"))).anomaly.detach()
+        expected = expected.amax(dim=0) if best_crop else expected.mean(dim=0)
         np.testing.assert_allclose(found.scores, expected, atol=1e-6)

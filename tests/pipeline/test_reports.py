@@ -28,7 +28,7 @@ from lasvad.extract.threads import Stages
 from lasvad.extract.video.isolation.process import DecoderProcess
 from lasvad.extract.video.timing import frame_times
 from lasvad.pipeline import Detector, Event, detect, evaluate
-from lasvad.pipeline.detection.scoring import VideoScores
+from lasvad.pipeline.detection.video_scores import VideoScores
 from lasvad.pipeline.reports import detections, media, page
 from lasvad.pipeline.reports.captions import webvtt
 from lasvad.pipeline.reports.clips import write_clips

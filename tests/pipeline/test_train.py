@@ -14,8 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lasvad.data import InputError, Store, Timeline
 from lasvad.pipeline import Detector, evaluate, inspect, train
 from lasvad.pipeline.detection.events import EventConfig
-from lasvad.pipeline.detection.scoring import VideoScores
 from lasvad.pipeline.detection.thresholds import alarm_threshold
+from lasvad.pipeline.detection.video_scores import VideoScores
 from lasvad.pipeline.run.config import load_config
 from lasvad.pipeline.training import trainer
 from lasvad.pipeline.training.samples import pool

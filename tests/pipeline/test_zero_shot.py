@@ -1,61 +1,144 @@
-"""Detection from descriptions alone."""
+"""The scorers' contract, and detection from descriptions alone."""
 
 import numpy as np
 import pytest
+import torch
 from helpers.stores import video_features
+from helpers.videos import plain_decode, write_video
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
 
-from lasvad.data import read_dataset
-from lasvad.pipeline import detect, evaluate
-from lasvad.pipeline.detection import zero_shot
-from lasvad.pipeline.detection.scoring import VideoScores
+from lasvad.data import InputError, Timeline, read_dataset
+from lasvad.data.datasets.classes import sentence_banks
+from lasvad.extract import VideoReader, extract
+from lasvad.models.heads.base import HeadInputs
+from lasvad.models.heads.mil import Mil, MilConfig
+from lasvad.pipeline import Detector, detect, evaluate
+from lasvad.pipeline.detection.events import EventConfig
+from lasvad.pipeline.detection.scorers.trained import HeadScorer
+from lasvad.pipeline.detection.scorers.zero_shot import ZeroShotConfig, ZeroShotScorer
+from lasvad.pipeline.detection.scorers.zero_shot_format_1 import Format1Scorer
 
-
-def scored(odds, angles):
-    """For the descriptions' log odds, and features that lie at these angles on a circle."""
-    features = np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, None]
-    chance = special.expit(np.asarray(odds, float))
-    classes = np.column_stack([special.expit(-np.asarray(odds, float)), 0.25 * chance, 0.75 * chance])
-    described = VideoScores("v", video_features("v", features).timeline, chance, classes)
-    return zero_shot.in_context(described, 7 * features)
-
-
-@given(st.lists(st.tuples(st.floats(-80, 80), st.floats(0, 3)), min_size=1, max_size=50))
-def test_scores_stay_probabilities(rows):
-    result = scored(*np.transpose(rows))
-    assert np.isfinite(result.class_scores).all()
-    np.testing.assert_allclose(result.class_scores.sum(axis=1), 1, atol=1e-5)
-    np.testing.assert_allclose(result.class_scores[:, 1:].sum(axis=1), result.scores, atol=1e-6)
+CLASSES = ["normal", "fire", "fall"]
+TEXTS = np.eye(5, dtype=np.float32)[:3, None]
+SCORERS = {
+    "trained": HeadScorer(Mil(MilConfig(), HeadInputs(5, 3)), CLASSES, 8, 0.5, EventConfig()),
+    "zero-shot": ZeroShotScorer(CLASSES, [TEXTS], 0.01),
+    "causal": ZeroShotScorer(CLASSES, [TEXTS], 0.01, ZeroShotConfig(causal=True)),
+    "format 1": Format1Scorer(CLASSES, torch.from_numpy(TEXTS).repeat(1, 2, 1)),
+}
 
 
-def test_a_scene_that_always_looks_suspect_is_quiet_but_a_departure_from_it_is_not():
-    steady = 0.2 * np.arange(100)
-    assert scored(np.full(100, 5), steady).scores.max() < zero_shot.THRESHOLD
-    event = (np.arange(100) // 10) == 4
-    result = scored(np.where(event, 5, -2), steady)
-    assert np.array_equal(result.scores > zero_shot.THRESHOLD, event)
-    assert np.array_equal(result.class_scores[:, 1] == 0, event)  # the likelier class has the event to itself
-    assert np.array_equal(scored(np.where(event, 1, -5), 0 * steady).scores > zero_shot.THRESHOLD, event)
+def footage(odds, angles):
+    """Features, (snippets, 1, 5), with these log odds of a fire, that turn through these angles."""
+    odds = np.broadcast_to(odds, len(angles))
+    return np.stack([0 * odds, odds / 100, 0 * odds - 0.2, np.cos(angles), np.sin(angles)], axis=1)[:, None]
 
 
-def test_a_short_clip_that_is_all_event_is_not_taken_for_the_usual_view():
-    assert scored(np.full(4, 5), 0.2 * np.arange(4)).scores.min() > zero_shot.THRESHOLD
+def scores_of(features, scorer="zero-shot", fps=2):
+    return SCORERS[scorer].score(features, Timeline.strided(np.arange(len(features) + 1) / fps, 1)).scores
+
+
+@pytest.mark.parametrize("name", SCORERS)
+@given(st.lists(st.tuples(st.integers(1, 30), st.sampled_from([1, 3])), max_size=3), st.integers(0, 99))
+def test_every_scorer_keeps_the_contract(name, shapes, seed):
+    scorer, random = SCORERS[name], np.random.default_rng(seed)
+    videos = [video_features(str(n), random.normal(size=(*shape, 5))) for n, shape in enumerate(shapes)]
+    for video, together in zip(videos, scorer.score_videos(videos), strict=True):
+        alone = scorer.score(video.features, video.timeline)
+        assert (together.id, together.scores.shape) == (video.id, (len(video.timeline),))
+        assert 0 <= alone.scores.min() <= alone.scores.max() <= 1
+        np.testing.assert_allclose(together.scores, alone.scores, atol=1e-5)
+        if alone.class_scores is not None:
+            np.testing.assert_allclose(alone.class_scores.sum(axis=1), 1, atol=1e-5)
+        assert bool(scorer.find_events(alone, 0.5)) == (alone.scores.max() > 0.5)
+
+
+@pytest.mark.parametrize("scorer", ["zero-shot", "causal"])
+@pytest.mark.parametrize("snippets", [1, 4, 40, 2000])
+def test_an_event_that_fills_its_video_is_found_and_ordinary_footage_is_near_zero(scorer, snippets):
+    assert scores_of(footage(6, np.zeros(snippets)), scorer).min() > 0.9
+    assert scores_of(footage(-1, 0.3 * np.arange(snippets)), scorer).max() < 0.01
+
+
+def test_an_event_in_one_view_is_not_lost_among_the_others():
+    quiet, burning = footage(-3, np.zeros(10)), footage(6, np.zeros(10))
+    np.testing.assert_allclose(scores_of(np.hstack([quiet, quiet, burning])), scores_of(burning), atol=1e-5)
 
 
 def test_commotion_raises_the_score_and_a_cut_does_not():
     steps = np.full(100, 0.15)
     steps[20], steps[60:70] = 1.5, 0.4
-    scores = scored(np.zeros(100), steps.cumsum()).scores
-    assert scores[:50].max() == pytest.approx(scores[0], abs=1e-4)
+    scores = scores_of(footage(0, steps.cumsum()))
+    assert scores[:50].max() == pytest.approx(scores[0], rel=0.01)
     assert scores[64] > 3 * scores[0]
 
 
-def test_the_usual_view_follows_the_day():
-    night = np.arange(6000) >= 3000
-    scores = scored(np.where(night, 6, -6), 0.2 * np.arange(6000)).scores
-    assert scores[3600:].max() < zero_shot.THRESHOLD
+def test_scores_follow_seconds_and_not_the_sampling_rate():
+    def at(fps):
+        seconds = np.arange(60 * fps) / fps
+        burning = np.clip(4 - np.abs(seconds - 30), 0, 1)
+        return scores_of(footage(4 * burning, 0.2 * seconds + 0.3 * burning.cumsum() / fps), fps=fps)
+
+    np.testing.assert_allclose(at(8)[::4], at(2), atol=0.08)
+
+
+@given(st.integers(0, 999), st.integers(6, 900))
+def test_the_causal_form_looks_at_most_two_seconds_ahead(seed, length):
+    features = np.random.default_rng(seed).normal(size=(900, 1, 5)) / 30 + [0, 0, 0, 1, 0]
+    whole, so_far = scores_of(features, "causal"), scores_of(features[:length], "causal")
+    np.testing.assert_allclose(so_far[:-4], whole[: length - 4], atol=1e-5)
+
+
+def test_own_sentences_replace_an_anomalys_and_add_to_the_ordinary_ones():
+    shipped = sentence_banks(["Fire"])
+    looks, placed = sentence_banks(["Fire", "OpenGate"], {"fire": ["sparks."], "normal": ["a lathe"]})
+    assert (looks["Fire"], looks["OpenGate"]) == (["sparks."], ["a cctv image of open gate"])
+    assert looks["normal"] == [*shipped[0]["normal"], "a lathe"]
+    assert "sparks in a shop" in placed["Fire"]
+
+
+@pytest.fixture
+def described(tiny, tmp_path):
+    video = write_video(tmp_path / "v.mp4", 70)
+    store = extract(video, tmp_path / "store", progress=False, **tiny).store
+    return video, {"store": store, "weights": tiny["weights"], "device": "cpu"}
+
+
+def test_a_class_without_descriptions_gets_a_warning(described, caplog):
+    Detector(classes="fire,gate", **described[1])
+    assert "no descriptions of gate," in caplog.text
+
+
+def test_text_features_are_cached_and_a_damaged_cache_is_made_again(described, tmp_path, monkeypatch):
+    monkeypatch.setenv("LASVAD_CACHE", str(tmp_path / "cache"))
+    options = described[1]
+
+    def scores():
+        return next(Detector(classes="fire", **options).score(options["store"])).scores
+
+    expected = scores()
+    paths = sorted((tmp_path / "cache/texts").iterdir())
+    inodes = [path.stat().st_ino for path in paths]
+    paths[0].write_bytes(paths[0].read_bytes()[:-200])
+    np.testing.assert_array_equal(scores(), expected)
+    assert [path.stat().st_ino for path in paths[1:]] == inodes[1:]
+
+
+def test_frames_in_memory_score_as_their_file_does(described):
+    video, options = described
+    detector = Detector(classes="fire", **options)
+    expected, frames = detector(video), plain_decode(video)
+    with VideoReader(video) as reader:
+        results = [detector(reader), detector(reader[:])]
+    results += [detector(frames, fps=25), detector(list(frames.numpy()), seconds=np.arange(70) / 25)]
+    for found in results:
+        np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-4)
+        np.testing.assert_allclose(found.timeline.seconds, expected.timeline.seconds)
+    with pytest.raises(InputError, match="fps"):
+        detector(frames)
+    with pytest.raises(InputError, match="3 values a snippet"):
+        list(detector.score([video_features("v", np.ones((2, 1, 3)))]))
 
 
 @pytest.mark.hub

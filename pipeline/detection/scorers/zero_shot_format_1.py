@@ -1,18 +1,28 @@
-"""What a detector without training adds to the descriptions' score: change, and the camera's usual view.
+"""Scoring without a model as stores of format 1 record it, so that they keep their scores.
 
-docs/detect.md gives the formula, and docs/results.md the footage that its numbers were chosen on.
+An untrained LAS-VAD head matches the descriptions; change and the camera's usual view then correct that.
+Its constants count snippets, and must never change.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch
 from scipy import ndimage, special
+from torch import Tensor
 
-from ...data.timeline import runs
-from .scoring import VideoScores
+from ....data.timeline import Timeline, runs
+from ....models.heads.base import HeadInputs
+from ....models.heads.lasvad.config import LasVadConfig
+from ....models.heads.lasvad.model import LasVad
+from ..events import EventConfig
+from ..video_scores import VideoScores
+from .base import Scorer
+from .trained import HeadScorer
+from .zero_shot import THRESHOLD
 
-THRESHOLD = 0.5
-
+_CHUNK_SNIPPETS = 256
 _CHANGE_WEIGHT = 8.0
 _TYPICAL_CHANGE = 0.2  # the distance between unit CLIP features half a second apart, in a scene with people
 _NOISE_CHANGE = 0.1  # about what compression alone gives, so less than this says little
@@ -26,7 +36,23 @@ _ALARM_EVIDENCE = 4.0
 _EVIDENCE_PER_LOGIT = 2.0
 
 
-def in_context(described: VideoScores, features: np.ndarray) -> VideoScores:
+class Format1Scorer(Scorer):
+    """Scores CLIP features against `texts`, which are laid out as for a head."""
+
+    def __init__(self, classes: list[str], texts: Tensor) -> None:
+        super().__init__(classes, texts.shape[-1], THRESHOLD, EventConfig())
+        with torch.random.fork_rng(devices=[]):  # its random layers feed only layers that are zero
+            head = LasVad(LasVadConfig(), HeadInputs(self.dim, len(classes), texts, aligned=True))
+        self._described = HeadScorer(head, classes, _CHUNK_SNIPPETS, THRESHOLD, self.event_config)
+
+    def score(self, features: np.ndarray, timeline: Timeline) -> VideoScores:
+        return _in_context(self._described.score(features, timeline), features)
+
+    def settings(self) -> dict[str, Any]:
+        return {"kind": "zero-shot, format 1", **super().settings()}
+
+
+def _in_context(described: VideoScores, features: np.ndarray) -> VideoScores:
     """`features` is (snippets, crops, dim)."""
     assert described.class_scores is not None
     classes = described.class_scores.astype(np.float64).clip(1e-30)

@@ -4,12 +4,14 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from ..data.timeline import Timeline
-from .detection.events import UNNAMED, Event, EventConfig, find_events
+from ...data.timeline import Timeline
+from .events import UNNAMED, Event, EventConfig, find_events
 
 
 @dataclass(frozen=True, eq=False)
 class VideoScores:
+    """What a scorer says of each snippet of one video."""
+
     id: str
     timeline: Timeline
     scores: np.ndarray
@@ -27,9 +29,13 @@ class VideoScores:
         """(snippets, anomaly classes); without classes, the anomaly score as the only one."""
         return self.scores[:, None] if self.class_scores is None else self.class_scores[:, 1:]
 
-    def find_events(self, classes: list[str], config: EventConfig, threshold: float) -> list[Event]:
-        """`classes` are those that the scorer was trained on or given, `normal` first."""
+    def find_events(
+        self, classes: list[str], config: EventConfig, threshold: float, *, causal: bool = False
+    ) -> list[Event]:
+        """Find the events above `threshold`. `classes` are the scorer's, `normal` first."""
         if not self.scores.max() > threshold:
             return []
         names = [UNNAMED] if self.class_scores is None and len(classes) > 2 else classes[1:]
-        return find_events(self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold)
+        return find_events(
+            self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold, causal=causal
+        )

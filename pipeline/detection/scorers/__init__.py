@@ -1,0 +1,1 @@
+"""What turns features and their times into scores: a trained head, or class descriptions alone."""

@@ -1,0 +1,146 @@
+"""Scoring without a model: how much better an anomaly's sentences fit than ordinary ones, and commotion.
+
+docs/method.md gives the formula, and docs/results.md the footage that its numbers were chosen on.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ....data.timeline import Timeline
+from ..context import rolling_median, smoothed
+from ..events import Event, EventConfig
+from ..video_scores import VideoScores
+from .base import Scorer
+
+TextBank = Sequence[np.ndarray]
+"""For each class, `normal` first, the unit features of its sentences, (sentences, dim)."""
+
+THRESHOLD = 0.5
+_SNIPPETS_AT_ONCE = 1024
+_LEAST_LENGTH = 1e-12
+
+
+@dataclass(frozen=True)
+class ZeroShotConfig:
+    """The numbers of the formula. Evidence is in log odds."""
+
+    class_count_weight: float = 0.5
+    """Times the log of the number of classes is taken off: the more there are, the likelier that one fits."""
+    smoothing_seconds: float = 1.0
+    change_seconds: float = 0.4
+    """Change is measured to the nearest snippets that are at least this far away."""
+    change_weight: float = 2.0
+    noise_change: float = 0.1
+    """About the distance that compression alone puts between unit features, so less says little."""
+    usual_seconds: float = 300.0
+    alarm_evidence: float = 2.9
+    """The evidence that scores 0.5."""
+    evidence_per_logit: float = 0.5
+    causal: bool = False
+    """Whether to look only as far ahead as a live camera could: `ahead_seconds`, and one step of change."""
+    ahead_seconds: float = 1.1
+
+
+class ZeroShotScorer(Scorer):
+    """Scores features that share a space with the texts in `banks`, whose cosines have this `temperature`."""
+
+    def __init__(
+        self,
+        classes: list[str],
+        banks: Sequence[TextBank],
+        temperature: float,
+        config: ZeroShotConfig | None = None,
+    ) -> None:
+        super().__init__(classes, banks[0][0].shape[1], THRESHOLD, EventConfig())
+        self.config, self._temperature = config or ZeroShotConfig(), temperature
+        groups = [texts for bank in banks for texts in bank]
+        self._texts = np.concatenate(groups, dtype=np.float32)
+        self._group_sizes = np.array([len(texts) for texts in groups])
+
+    def score(self, features: np.ndarray, timeline: Timeline) -> VideoScores:
+        config, seconds = self.config, timeline.seconds[:, 0]
+        ahead_seconds = config.ahead_seconds if config.causal else np.inf
+
+        starts = range(0, len(features), _SNIPPETS_AT_ONCE)
+        parts = [self._describe(features[start : start + _SNIPPETS_AT_ONCE]) for start in starts]
+        odds, shares = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        odds = smoothed(odds, seconds, config.smoothing_seconds, ahead_seconds)
+
+        # Only change is taken relative to the camera's own, so an event may fill its video.
+        change = smoothed(
+            self._log_change(features, seconds), seconds, config.smoothing_seconds, ahead_seconds
+        )
+        commotion = change - rolling_median(change, seconds, config.usual_seconds, causal=config.causal)
+
+        evidence = odds + config.change_weight * commotion
+        scores = special.expit((evidence - config.alarm_evidence) / config.evidence_per_logit)
+        class_scores = np.column_stack([1 - scores, shares * scores[:, None]])
+        return VideoScores("", timeline, scores.astype(np.float32), class_scores.astype(np.float32))
+
+    def _describe(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Judge each snippet of (snippets, crops, dim) by its most suspect crop.
+
+        Returns the likeliest anomaly's log odds, (snippets,), and the anomalies' shares, (snippets, classes).
+        """
+        logits = self._class_logits(features)
+        odds = (logits[..., 1:].max(axis=-1) - logits[..., 0]).mean(axis=2)  # (snippets, crops)
+        odds -= self.config.class_count_weight * np.log(len(self.classes) - 1)
+        suspect = logits[np.arange(len(odds)), odds.argmax(axis=1)]
+        return odds.max(axis=1), special.softmax(suspect.mean(axis=1)[:, 1:], axis=1)
+
+    def _class_logits(self, features: np.ndarray) -> np.ndarray:
+        """Match (snippets, crops, dim) to each class's sentences, giving (snippets, crops, banks, classes).
+
+        A log-mean-exp lets one sentence that fits count, where the mean of many scenes resembles none.
+        """
+        directions = (features / _lengths(features)[..., None]).reshape(-1, self.dim)
+        logits = directions @ self._texts.T / np.float32(self._temperature)
+        likelihoods = np.exp(logits - logits.max(axis=1, keepdims=True))
+        group_starts = self._group_sizes.cumsum() - self._group_sizes
+        means = np.add.reduceat(likelihoods, group_starts, axis=1) / self._group_sizes
+        log_means = np.log(means.clip(np.finfo(np.float32).tiny))
+        return log_means.reshape(*features.shape[:2], -1, len(self.classes))
+
+    def _log_change(self, features: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """Measure how fast the picture changes at each snippet, in its busiest crop, (snippets,)."""
+        numbers, last = np.arange(len(seconds)), len(seconds) - 1
+        earlier = (np.searchsorted(seconds, seconds - self.config.change_seconds, side="right") - 1).clip(0)
+        later = np.searchsorted(seconds, seconds + self.config.change_seconds).clip(max=last)
+        # The video's ends have a neighbour on one side only.
+        earlier, later = (
+            np.where(earlier == numbers, later, earlier),
+            np.where(later == numbers, earlier, later),
+        )
+        # A cut makes only one of the two steps large, so the lesser counts.
+        steps = np.minimum(_distances(features, earlier), _distances(features, later))
+        return np.log(steps.max(axis=1) + self.config.noise_change)
+
+    def find_events(self, scores: VideoScores, threshold: float) -> list[Event]:
+        return scores.find_events(self.classes, self.event_config, threshold, causal=self.config.causal)
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "kind": "zero-shot",
+            "temperature": self._temperature,
+            **asdict(self.config),
+            **super().settings(),
+        }
+
+
+def _lengths(features: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.vecdot(features, features)).clip(_LEAST_LENGTH)
+
+
+def _distances(features: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The distance from each unit feature to that of the snippet `others` names, (snippets, crops)."""
+    lengths = _lengths(features)
+    products = np.empty_like(lengths)
+    for start in range(0, len(features), _SNIPPETS_AT_ONCE):
+        part = slice(start, start + _SNIPPETS_AT_ONCE)
+        products[part] = np.vecdot(features[part], features[others[part]])
+    cosines = products / (lengths * lengths[others])
+    return np.sqrt((2 - 2 * cosines).clip(0))
