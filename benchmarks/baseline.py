@@ -20,7 +20,7 @@ from torchvision import transforms
 
 from lasvad.extract import Recipe
 from lasvad.extract.threads import core_count
-from lasvad.models.encoders.video import load_video_network
+from lasvad.models.encoders.registry import find_encoder
 
 
 def clip_inputs(frames: np.ndarray, recipe: Recipe) -> Tensor:
@@ -76,7 +76,7 @@ class Inputs(Dataset):
 
 def load_network(recipe: Recipe, weights: Path, device: torch.device) -> Callable[[Tensor], Tensor]:
     if recipe.clip_frames > 1:
-        return load_video_network(recipe.encoder, weights).to(device)
+        return find_encoder(recipe.encoder).load(recipe.encoder, weights).to(device)
     return open_clip.create_model(recipe.encoder, str(weights), device=device).eval().encode_image
 
 

@@ -11,19 +11,20 @@ from functools import partial
 import torch
 
 from ..data.errors import InputError
-from ..models.encoders.clip import pretrained_clip
-from ..models.weights.downloads import PUBLISHED
+from ..models.encoders.registry import find_encoder, plugin_encoders
 from .devices import resolve_device, resolve_devices
 from .extractor import FeatureExtractor
-from .recipe import Recipe, load_recipe, shipped_recipes
+from .recipe import Recipe, load_recipe, shipped_recipes, weights_errors
 from .threads import core_count
 from .video.probe import probe_decoders
 
-_PACKAGES = ("lasvad", "torch", "av", "open_clip_torch", "decord", "ray")
+_PACKAGES = ("lasvad", "torch", "av", "open_clip_torch", "timm", "transformers", "decord", "ray")
 
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of trying one device, decoder or encoder."""
+
     works: bool
     detail: str
     """What was found, or why it does not work and what to do."""
@@ -31,15 +32,17 @@ class Check:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What `doctor` found."""
+
     versions: dict[str, str | None]
     devices: dict[str, Check]
     decoders: dict[str, Check]
     weights: dict[str, Check]
-    """By the recipes that share them."""
+    """By the recipes that share them, and then by the names of plugins' encoders."""
 
 
 def doctor(*, device: str = "auto", download: bool = False) -> Diagnosis:
-    """Decoders and weights are tried on `device`. Only with `download` is the network used."""
+    """Try the devices, and the decoders and weights on `device`. Only `download` uses the network."""
     chosen = resolve_device(device)
     devices = {"cpu": Check(True, f"{core_count()} cores, {torch.backends.cpu.get_cpu_capability()}")}
     if no_gpu := _why_no_gpu():
@@ -47,13 +50,15 @@ def doctor(*, device: str = "auto", download: bool = False) -> Diagnosis:
     else:
         devices |= {str(gpu): _tried(partial(_gpu, gpu)) for gpu in resolve_devices("cuda")}
     decoders = {name: Check(not why, why or "decodes H.264") for name, why in probe_decoders(chosen).items()}
-    users: dict[str | None, list[str]] = {}
+    recipes_by_weights: dict[str | None, list[str]] = {}
     for name in shipped_recipes():
-        users.setdefault(load_recipe(name).pretrained, []).append(name)
+        recipes_by_weights.setdefault(load_recipe(name).pretrained, []).append(name)
     weights = {
         ", ".join(names): _tried(partial(_weights, load_recipe(names[0]), chosen, download))
-        for names in users.values()
+        for names in recipes_by_weights.values()
     }
+    with weights_errors():
+        weights |= {name: _tried(partial(_plugin, name, chosen, download)) for name in plugin_encoders()}
     versions = {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}}
     return Diagnosis(versions, devices, decoders, weights)
 
@@ -92,11 +97,21 @@ def _gpu(device: torch.device) -> str:
     return f"{torch.cuda.get_device_name(device)}, {free_bytes / 1e9:.0f} of {total_bytes / 1e9:.0f} GB free"
 
 
+def _plugin(name: str, device: torch.device, download: bool) -> str:
+    if name.endswith(":"):
+        return "a plugin's family of encoders"
+    recipe = load_recipe(name)
+    if not download:  # its `__init__` may fetch weights
+        return "a plugin's encoder; `doctor --download` also builds and runs it"
+    return _weights(recipe, device, download)
+
+
 def _weights(recipe: Recipe, device: torch.device, download: bool) -> str:
-    assert recipe.pretrained
-    file = PUBLISHED.get(recipe.pretrained) or pretrained_clip(recipe.encoder, recipe.pretrained).file
-    if not download and not file.cached():
-        raise InputError(f"not downloaded yet; first use, or `doctor --download`, fetches {file.url}")
+    if recipe.pretrained and not download:
+        with weights_errors():
+            file = find_encoder(recipe.encoder).published_weights(recipe.encoder, recipe.pretrained)
+        if file and not file.cached():
+            raise InputError(f"not downloaded yet; first use, or `doctor --download`, fetches {file.url}")
     encoder = FeatureExtractor(recipe, device=device)
     encoder.batch_size = 1
     shape = 1, recipe.clip_frames, 3, recipe.crop_size, recipe.crop_size

@@ -17,12 +17,13 @@ from ..data.errors import some_of
 from ..data.files.atomic import PathLike
 from ..data.progress import progress_bar
 from ..data.store.store import Store
+from ..models.registry import plugin_files
 from .distributed.cluster import ray_workers
 from .distributed.parts import balanced_parts, lengths, part_of
 from .distributed.workers import Work, Workers, local_workers
 from .engine.writing import Report, state_of, write_features
 from .extractor import FeatureExtractor
-from .recipe import RecipeLike, weights_errors
+from .recipe import RecipeLike
 from .runtime import Runtime
 from .threads import core_count
 from .video.probe import require_decoder
@@ -30,6 +31,7 @@ from .weights import chosen_recipe
 
 log = logging.getLogger(__name__)
 
+_MOST_CHECKING_THREADS = 8
 _PARTS_EACH = 8  # so that a quick worker takes over what a slow one would be left with
 
 
@@ -51,6 +53,7 @@ class Extraction:
     elapsed_seconds: float = 0.0
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `extract --json` prints."""
         return {**vars(self), "store": str(self.store.path)}
 
 
@@ -81,10 +84,8 @@ def extract(
     if part is not None:
         videos = part_of(videos, part)
     chosen = chosen_recipe(recipe, weights, crops=crops, stride_seconds=stride_seconds, fast=fast)
-    encoder, store = (
-        FeatureExtractor(chosen, weights, "cpu" if ray else device),
-        Store(output, missing_ok=True),
-    )
+    encoder = FeatureExtractor(chosen, weights, "cpu" if ray else device)
+    store = Store(output, missing_ok=True)
     with ray_workers(ray, device.lower()) if ray else nullcontext() as cluster:
         result = update_store(
             store, videos, encoder, Runtime(weights, device, decoder, progress), cluster=cluster
@@ -118,9 +119,8 @@ def update_store(
         encoder = copy.copy(encoder)
         encoder.recipe = recipe
     result = Extraction(store)
-    with ThreadPoolExecutor(
-        min(core_count(), 8)
-    ) as pool:  # features are checked, and a copied dataset hashed
+    # Stored features are checked, and the videos of a copied dataset are hashed.
+    with ThreadPoolExecutor(min(core_count(), _MOST_CHECKING_THREADS)) as pool:
         states = dict(zip(videos, pool.map(lambda video: state_of(video, store), videos), strict=True))
     missing = []
     for video, state in states.items():
@@ -158,7 +158,8 @@ def _extract_missing(
     store: Store, videos: list[Video], encoder: FeatureExtractor, runtime: Runtime, workers: Workers | None
 ) -> dict[str, str]:
     sizes = dict(zip((video.id for video in videos), lengths(videos), strict=True))
-    counted, finished = dict.fromkeys(sizes, 0), set()
+    counted = dict.fromkeys(sizes, 0)
+    finished = set()
     title = f"extract on {workers.name if workers else encoder.device}"
     with ExitStack() as stack:
         # Drawn at the first report, so that weights that do not load get their one line and no bar.
@@ -187,20 +188,19 @@ def _share_out(
     report: Report,
 ) -> dict[str, str]:
     store.path.mkdir(parents=True, exist_ok=True)
-    with weights_errors():
-        work = Work(
-            store.path.absolute(),
-            encoder.recipe,
-            encoder.weights_file().absolute(),
-            decoder,
-            log.getEffectiveLevel(),
-        )
+    work = Work(
+        store.path.absolute(),
+        encoder.recipe,
+        encoder.weights_file().absolute(),
+        decoder,
+        log.getEffectiveLevel(),
+        tuple(plugin_files()),
+    )
     placed = [replaced(video, path=video.path.absolute()) for video in videos]
     failed: dict[str, str] = {}
     report(videos[0], 0)
-    with closing(
-        workers.run(work, balanced_parts(placed, min(_PARTS_EACH * workers.count, len(videos))))
-    ) as done:
+    parts = balanced_parts(placed, min(_PARTS_EACH * workers.count, len(videos)))
+    with closing(workers.run(work, parts)) as done:
         for part, failures in done:
             failed |= failures
             for video in part:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -12,16 +13,17 @@ from ..data.errors import InputError, closest
 from ..data.files.atomic import PathLike
 from ..data.files.settings import read_mapping, validated
 from ..data.store.spec import ExtractedSpec, FeatureSpec
-from ..models.encoders.clip import pretrained_clip
-from ..models.encoders.video import VIDEO_NETWORKS
+from ..models.encoders.base import Preprocessing
+from ..models.encoders.registry import find_encoder, plugin_encoders, registered_encoder
+from ..models.registry import PluginError
 from ..models.weights.checkpoints import WeightsError
-from ..models.weights.downloads import PUBLISHED
 
 RANDOM = "random"
 """As `--weights` or as a recipe's `pretrained`: seeded random weights."""
 _NEW_FEATURES = {"sixteen_bit": "stretch", "zero_shot": 2}
 """Where new features differ from those whose record lacks the field."""
 _CORNER_CROP_MARGIN = 256 / 224
+_LEAST_STRIDE_FRAMES = 16
 # Of each group exactly one is set, so giving one clears the others.
 _ALTERNATIVES = (("stride_frames", "stride_seconds", "segments"), ("short_side", "frame_size"))
 
@@ -46,18 +48,6 @@ class Recipe(ExtractedSpec):
             raise ValueError("pooling needs a stride, not segments")
         if self.tail == "black" and not self.segments:
             raise ValueError("tail: black is for segments; use keep or loop")
-        spec = VIDEO_NETWORKS.get(self.encoder)
-        if spec is None and self.clip_frames > 1:
-            raise ValueError(
-                f"{self.encoder} takes single frames; the video encoders are {', '.join(VIDEO_NETWORKS)}"
-            )
-        if spec and not spec.accepts(self.clip_frames, self.crop_size):
-            raise ValueError(
-                f"{self.encoder} takes {'exactly' if spec.fixed_clip else 'at least'} {spec.min_frames} "
-                f"frames of {spec.min_size} pixels; change clip_frames or crop_size"
-            )
-        if spec and self.pretrained not in (None, RANDOM, *PUBLISHED):
-            raise ValueError(f"pretrained is '{self.pretrained}'; use one of {', '.join(PUBLISHED)}")
         return self
 
     def continuing(self, earlier: FeatureSpec | None) -> Self:
@@ -77,12 +67,13 @@ def load_recipe(
     stride_seconds: float | None = None,
     fast: bool | None = None,
 ) -> Recipe:
-    """A recipe's name; an open_clip `MODEL/TAG`; or changes to one, as a mapping or a YAML file."""
-    if isinstance(recipe, Mapping):
-        recipe = _derived(recipe, "the recipe")
-    elif not isinstance(recipe, Recipe):
-        is_file = str(recipe) not in shipped_recipes() and Path(recipe).is_file()
-        recipe = _derived(read_mapping(Path(recipe)), recipe) if is_file else _named(str(recipe))
+    """Make a recipe, and apply the options to it.
+
+    `recipe` is the name of a recipe or an encoder, an open_clip `MODEL/TAG`, or changes to one of those as a
+    mapping or a YAML file.
+    """
+    if not isinstance(recipe, Recipe):
+        recipe = _read(recipe)
     changes: dict[str, Any] = {} if stride_seconds is None else {"stride_seconds": stride_seconds}
     if fast is not None:
         changes["fast"] = fast
@@ -90,13 +81,43 @@ def load_recipe(
         changes["crops"] = crops
         if crops >= 5 and recipe.short_side == recipe.crop_size:  # else top and bottom corners would coincide
             changes["short_side"] = round(recipe.crop_size * _CORNER_CROP_MARGIN)
+    if fast and not recipe.fast:
+        _require_fast_form(recipe.encoder)
     recipe = _changed(recipe, changes, "options")
     _require_distinct_crops(recipe)
     return recipe
 
 
+def _read(given: PathLike | Mapping[str, Any]) -> Recipe:
+    """Make a new recipe and check it against its encoder, which a recorded one must be able to do without."""
+    source = "the recipe" if isinstance(given, Mapping) else str(given)
+    with weights_errors():
+        if isinstance(given, Mapping):
+            recipe = _derived(given, source)
+        elif source not in shipped_recipes() and Path(given).is_file():
+            recipe = _derived(read_mapping(Path(given)), source)
+        else:
+            recipe = _named(source)
+    try:
+        find_encoder(recipe.encoder).require_input(recipe.encoder, recipe.clip_frames, recipe.crop_size)
+    except (WeightsError, PluginError) as error:
+        raise InputError(f"{source}: {error}") from error
+    if recipe.fast:
+        _require_fast_form(recipe.encoder)
+    return recipe
+
+
+def _require_fast_form(encoder: str) -> None:
+    with weights_errors():
+        if not find_encoder(encoder).has_fast_form(encoder):
+            raise InputError(
+                f"{encoder} has no fast form; leave out --fast, or use a plain CLIP ViT "
+                "such as the clip recipe's"
+            )
+
+
 def _require_distinct_crops(recipe: Recipe) -> None:
-    """Three crops need a margin along one side of the resized frame, and the corners along both."""
+    """Refuse crops that coincide. Three need a margin along one side of the frame, and corners along both."""
     sides = recipe.frame_size or (recipe.short_side, None)
     bare_sides = sides.count(recipe.crop_size)
     if (recipe.crops == 3 and bare_sides == 2) or (recipe.crops >= 5 and bare_sides):
@@ -109,49 +130,94 @@ def _require_distinct_crops(recipe: Recipe) -> None:
 
 @cache
 def shipped_recipes() -> dict[str, dict[str, Any]]:
+    """Return, by name, how each shipped recipe differs from its base."""
     return read_mapping(Path(__file__).with_name("recipes.yaml"))
 
 
+def _shipped(name: str) -> Recipe:
+    changes = dict(shipped_recipes()[name])
+    base = _shipped(changes.pop("base")) if "base" in changes else Recipe.model_validate(_NEW_FEATURES)
+    return _changed(base, changes, name)
+
+
 def _named(name: str) -> Recipe:
-    if (fields := shipped_recipes().get(name.lower())) is not None:
-        base = _named(fields["base"]) if "base" in fields else Recipe.model_validate(_NEW_FEATURES)
-        return _changed(base, {key: value for key, value in fields.items() if key != "base"}, name)
-    model, _, tag = name.partition("/")
-    if not tag or Path(name).suffix.lower() in (".yaml", ".yml", ".json"):
-        meant = closest(name, shipped_recipes())
-        choices = f"use {', '.join(shipped_recipes())}, an open_clip MODEL/TAG, or the path of a recipe file"
-        raise InputError(f"unknown recipe '{name}'; " + (f"did you mean '{meant}'?" if meant else choices))
-    with weights_errors():
-        published = pretrained_clip(model, tag)
-    size = published.size
-    fields = {
-        "encoder": model,
-        "pretrained": tag,
-        "resize": f"{published.interpolation}-antialias",
-        **({"frame_size": (size, size)} if published.resize_mode == "squash" else {"short_side": size}),
-        "crop_size": size,
-        "mean": published.mean,
-        "std": published.std,
+    if name.lower() in shipped_recipes():
+        if name in plugin_encoders():
+            raise InputError(f"'{name}' is both a shipped recipe and a plugin's encoder; rename the encoder")
+        return _shipped(name.lower())
+    encoder, _, tag = name.partition("/")
+    recipe = None
+    if registered_encoder(name):
+        recipe = _of_encoder(name, None) or _shipped_for(name)
+    elif tag and Path(name).suffix.lower() not in (".yaml", ".yml", ".json"):
+        recipe = _of_encoder(encoder, tag)
+    if recipe:
+        return recipe
+    if meant := closest(name, [*shipped_recipes(), *plugin_encoders()]):
+        raise InputError(
+            f"unknown recipe '{name}'; did you mean '{meant}'? For your own encoder, pass --plugin"
+        )
+    raise InputError(
+        f"unknown recipe '{name}'; use {', '.join(shipped_recipes())}, an open_clip MODEL/TAG, timm:NAME, "
+        "hf:REPO, pytorchvideo:NAME or a recipe file, or pass your own encoder's file with --plugin"
+    )
+
+
+def _encoder_fields(name: str) -> dict[str, Any]:
+    """Return the fields that change with the encoder, whatever the preprocessing."""
+    encoder = find_encoder(name)
+    name = encoder.full_name(name)
+    return {
+        "encoder": name,
+        "pretrained": encoder.default_pretrained(name),
+        "weights_sha256": None,
+        "text_tower": encoder.has_text_tower(name) if registered_encoder(name) else None,
     }
-    return _changed(Recipe(), fields | _NEW_FEATURES, name)
+
+
+def _of_encoder(name: str, pretrained: str | None) -> Recipe | None:
+    """Make the recipe that an encoder's weights were trained with, if the encoder knows it."""
+    fields = _encoder_fields(name)
+    fields["pretrained"] = pretrained or fields["pretrained"]
+    preprocessing = find_encoder(name).preprocessing_of(fields["encoder"], fields["pretrained"])
+    if preprocessing is None:
+        return None
+    return _changed(Recipe(), fields | _preprocessing_fields(preprocessing) | _NEW_FEATURES, name)
+
+
+def _preprocessing_fields(preprocessing: Preprocessing) -> dict[str, Any]:
+    fields = asdict(preprocessing)
+    if not (preprocessing.short_side or preprocessing.frame_size):
+        fields["short_side"] = preprocessing.crop_size
+    span_frames = preprocessing.clip_frames * preprocessing.frame_step
+    fields["stride_frames"] = max(span_frames, _LEAST_STRIDE_FRAMES)
+    return fields
+
+
+def _shipped_for(encoder: str) -> Recipe | None:
+    """Return the first shipped recipe that uses `encoder`."""
+    return next((recipe for recipe in map(_shipped, shipped_recipes()) if recipe.encoder == encoder), None)
 
 
 def _derived(fields: Mapping[str, Any], source: object) -> Recipe:
+    """Apply a user's fields to their `base`. Without one, an encoder that they name brings its own."""
     changes = dict(fields)
     base = _named(str(changes.pop("base", "clip")))
-    if changes.get("encoder", base.encoder) != base.encoder:
-        if (
-            "base" not in fields
-            and changes.get("pretrained")
-            and str(changes["encoder"]) not in VIDEO_NETWORKS
-        ):
-            base = _named(
-                f"{changes['encoder']}/{changes['pretrained']}"
-            )  # for that model's own preprocessing
-        changes.setdefault("pretrained", None)
+    encoder = str(changes.pop("encoder", base.encoder))
+    if encoder != base.encoder:
+        own = None if "base" in fields else _default_base(encoder, changes)
+        base = own or base.model_copy(update=_encoder_fields(encoder))
     if changes.get("pretrained", base.pretrained) != base.pretrained:
         changes.setdefault("weights_sha256", None)
     return _changed(base, changes, source)
+
+
+def _default_base(encoder: str, changes: Mapping[str, Any]) -> Recipe | None:
+    pretrained = changes.get("pretrained")
+    if recipe := _of_encoder(encoder, None if pretrained in (None, RANDOM) else str(pretrained)):
+        return recipe
+    # Fields that lay out a video network's clips themselves are changes to `clip`, like any others.
+    return None if "clip_frames" in changes else _shipped_for(encoder)
 
 
 def _changed(recipe: Recipe, changes: Mapping[str, Any], source: object) -> Recipe:
@@ -164,8 +230,8 @@ def _changed(recipe: Recipe, changes: Mapping[str, Any], source: object) -> Reci
 
 @contextmanager
 def weights_errors() -> Iterator[None]:
-    """`models` has an exception of its own; users should have to know only one."""
+    """Raise the errors of `models`, about weights and plugins, as the InputError that users know."""
     try:
         yield
-    except WeightsError as error:
+    except (WeightsError, PluginError) as error:
         raise InputError(str(error)) from error

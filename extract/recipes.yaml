@@ -1,4 +1,4 @@
-# Each recipe lists how it differs from its `base`, or else from the defaults in recipe.py.
+# Each recipe lists how it differs from its `base`, or else from the defaults in data/store/spec.py.
 # docs/recipes.md says where each value comes from and what has been checked.
 
 clip:
@@ -29,6 +29,12 @@ i3d:
   short_side: 256
   mean: [0.45, 0.45, 0.45]
   std: [0.225, 0.225, 0.225]
+
+i3d-8x8:
+  base: i3d
+  clip_frames: 8
+  frame_step: 8
+  stride_frames: 64
 
 vadclip:
   base: clip

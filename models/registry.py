@@ -56,6 +56,7 @@ class Registry(Generic[Kind]):
         return self._classes.get(name)
 
     def classes(self) -> dict[str, type[Kind]]:
+        """Return every registered class by its name."""
         _import_modules(self._built_in)
         _load_entry_points()
         return dict(self._classes)
@@ -85,6 +86,11 @@ def load_plugin(path: str | PathLike[str]) -> None:
 def plugin_files() -> list[Path]:
     """List the files that `load_plugin` has run, so that a worker process can run them too."""
     return list(_plugin_files)
+
+
+def has_plugins() -> bool:
+    """Say whether any plugin is loaded or installed, without importing one."""
+    return bool(_plugin_files or importlib.metadata.entry_points(group=ENTRY_POINT_GROUP))
 
 
 def _full_name(cls: type) -> str:

@@ -27,6 +27,7 @@ class FeatureSpec(BaseModel):
     """Which edition of scoring without a model these features get. Stores of format 1 keep the first."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return the record that a store or a run keeps."""
         return self.model_dump(mode="json")
 
     def differences(self, wanted: "FeatureSpec") -> list[str]:
@@ -41,13 +42,15 @@ class FeatureSpec(BaseModel):
 class ExtractedSpec(FeatureSpec):
     """The spec of features that lasvad extracted. docs/recipes.md explains each field."""
 
-    # The first changes only folders of 16-bit images, and the second no feature at all.
-    _not_compared: ClassVar[set[str]] = {"sixteen_bit", "zero_shot"}
+    # The first changes only folders of 16-bit images, and the others no feature at all.
+    _not_compared: ClassVar[set[str]] = {"sixteen_bit", "zero_shot", "text_tower"}
 
     encoder: str = "ViT-B-16-quickgelu"
     pretrained: str | None = "openai"
     weights_sha256: str | None = None
     """Unset until the weights have been seen."""
+    text_tower: bool | None = None
+    """Whether the encoder has one, so that stored features need no plugin. Unset where its name tells."""
 
     clip_frames: int = Field(default=1, ge=1, le=128)
     frame_step: int = Field(default=1, ge=1, le=64)
@@ -106,5 +109,6 @@ def read_spec(record: Mapping[str, Any], source: object) -> FeatureSpec:
 
 
 def require_spec(found: FeatureSpec, wanted: FeatureSpec, source: object, remedy: str) -> None:
+    """Refuse features of another spec than the `wanted` one, naming the fields that differ."""
     if gaps := found.differences(wanted):
         raise InputError(f"{source}: holds features of another recipe ({'; '.join(gaps)}); {remedy}")

@@ -17,10 +17,11 @@ from joblib.externals.loky import ProcessPoolExecutor
 from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.store.store import Store
+from ...models.registry import load_plugin
 from ..devices import make_current, resolve_device, resolve_devices
 from ..engine.writing import state_of, write_features
 from ..extractor import FeatureExtractor
-from ..recipe import Recipe
+from ..recipe import Recipe, weights_errors
 from ..threads import core_count
 from .parts import size_bytes
 
@@ -38,18 +39,21 @@ class Work:
     weights: Path
     decoder: str
     log_level: int
+    plugins: tuple[Path, ...] = ()
 
 
 class Workers(Protocol):
+    """Processes that extract parts of a dataset."""
+
     name: str
     count: int
 
     def run(self, work: Work, parts: list[Part]) -> Generator[tuple[Part, dict[str, str]]]:
-        """Each part as it finishes, with its failures."""
+        """Extract the parts, and yield each as it finishes, with its failures."""
 
 
 def extract_part(work: Work, videos: Part, device: str, cores: int) -> dict[str, str]:
-    """Runs in a worker. What an earlier worker saved before it died is not done again."""
+    """Extract a part in a worker, and return its failures. What is already saved is not done again."""
     os.environ["LOKY_MAX_CPU_COUNT"] = str(cores)  # which `core_count` obeys
     torch.set_num_threads(cores)
     log = logging.getLogger("lasvad")
@@ -59,6 +63,9 @@ def extract_part(work: Work, videos: Part, device: str, cores: int) -> dict[str,
         raise InputError(
             f"{work.store}: a worker cannot see it; put the store and the videos on a shared disk"
         )
+    with weights_errors():
+        for plugin in work.plugins:
+            load_plugin(plugin)
     store = Store(work.store, missing_ok=True)
     missing = [video for video in videos if state_of(video, store) != "current"]
     return write_features(store, missing, _encoder(work.recipe, work.weights, device), work.decoder)
@@ -66,7 +73,7 @@ def extract_part(work: Work, videos: Part, device: str, cores: int) -> dict[str,
 
 @lru_cache(maxsize=1)
 def _encoder(recipe: Recipe, weights: Path, device: str) -> FeatureExtractor:
-    """A machine that lacks the file fetches the published weights, which must have the recipe's hash."""
+    """Make this worker's extractor. A machine that lacks the file fetches weights of the same hash."""
     make_current(resolve_device(device))
     encoder = FeatureExtractor(recipe, weights if weights.exists() else None, device)
     if encoder.recipe != recipe:
@@ -75,7 +82,7 @@ def _encoder(recipe: Recipe, weights: Path, device: str) -> FeatureExtractor:
 
 
 def _end_with(parent: int) -> None:
-    """A worker whose parent was killed would hold its GPU for hours, doing what the next job does too."""
+    """End this worker when its parent dies, or it would hold its GPU for hours."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -86,14 +93,15 @@ def _end_with(parent: int) -> None:
 
 
 class LocalWorkers:
-    """Unlike `multiprocessing`, loky does not run the caller's script again."""
+    """One process for each device. Unlike `multiprocessing`, loky does not rerun the caller's script."""
 
     def __init__(self, devices: Sequence[torch.device]) -> None:
         self._devices = [str(device) for device in devices]
         self.name, self.count = ", ".join(self._devices), len(devices)
 
     def run(self, work: Work, parts: list[Part]) -> Generator[tuple[Part, dict[str, str]]]:
-        cores, waiting = max(core_count() // self.count, 1), parts[::-1]
+        cores = max(core_count() // self.count, 1)
+        waiting = parts[::-1]
         workers = [
             (device, ProcessPoolExecutor(1, initializer=_end_with, initargs=[os.getpid()]))
             for device in self._devices
@@ -103,8 +111,10 @@ class LocalWorkers:
         try:
             while waiting or busy:
                 while waiting and idle:
-                    (device, executor), part = idle.pop(), waiting.pop()
-                    busy[executor.submit(extract_part, work, part, device, cores)] = (device, executor), part
+                    worker, part = idle.pop(), waiting.pop()
+                    device, executor = worker
+                    future = executor.submit(extract_part, work, part, device, cores)
+                    busy[future] = worker, part
                 for future in wait(busy, return_when=FIRST_COMPLETED).done:
                     worker, part = busy.pop(future)
                     if isinstance(future.exception(), BrokenExecutor):
@@ -120,8 +130,12 @@ class LocalWorkers:
 
 
 def local_workers(device: str, videos: Sequence[Video]) -> LocalWorkers | None:
-    """None if this process should do it alone. Of GPUs that nobody named, only as many as the work repays."""
+    """Choose this machine's workers, or None if this process should do the work alone.
+
+    Of GPUs that the user did not list, only as many are used as the work repays.
+    """
     devices = resolve_devices(device)[: len(videos)]
     if len(devices) > 1 and "," not in device:
-        devices = devices[: int(sum(map(size_bytes, videos)) / max(_LEAST_BYTES_EACH, 1))]
+        total_bytes = sum(map(size_bytes, videos))
+        devices = devices[: int(total_bytes / max(_LEAST_BYTES_EACH, 1))]
     return LocalWorkers(devices) if len(devices) > 1 else None

@@ -9,68 +9,69 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from ..encoders.inception import Mixed
 from ..encoders.layers import SamePad
 from .kernels import Conv, WinogradConv, max_pool
 from .onednn import OneDnnConv, choose_conv
 
-Step = Callable[[Tensor], Tensor]
+Operation = Callable[[Tensor], Tensor]
 
 _WINOGRAD_MIN_CHANNELS = 64  # with fewer, the transforms cost more than they save
 
 
 class _Call(nn.Module):
-    """Lets a step take a layer's place in a module whose `forward` is kept."""
+    """Lets an operation take a layer's place in a module whose `forward` is kept."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, operation: Operation) -> None:
         super().__init__()
-        self.forward = step
+        self.forward = operation
 
 
 class _Fuser:
-    """Turns modules into steps, with their own copy of the weights on one device."""
+    """Turns modules into operations, with their own copy of the weights on one device."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._dtype = device, dtype
         self._conv_class = choose_conv(device, dtype)
 
-    def chain(self, modules: Iterable[nn.Module]) -> Step:
+    def chain(self, modules: Iterable[nn.Module]) -> Operation:
         pending = [layer for module in modules for layer in in_order(module)]
 
         def take(kind: type) -> Any:
             return pending.pop(0) if pending and isinstance(pending[0], kind) else None
 
-        steps: list[Step] = []
+        operations: list[Operation] = []
         while pending:
             if conv := take(nn.Conv3d):
-                steps.append(self._conv_step(conv, take(nn.BatchNorm3d), relu=take(nn.ReLU) is not None))
+                operations.append(
+                    self._conv_operation(conv, take(nn.BatchNorm3d), relu=take(nn.ReLU) is not None)
+                )
             elif pool := take(nn.MaxPool3d):
-                steps.append(self._pool(pool, None))
+                operations.append(self._pool(pool, None))
             elif same := take(SamePad):
-                steps.append(self._pool(pool, same) if (pool := take(nn.MaxPool3d)) else same)
+                operations.append(self._pool(pool, same) if (pool := take(nn.MaxPool3d)) else same)
             else:
-                steps.append(self._block(pending.pop(0)))
+                operations.append(self._block(pending.pop(0)))
 
         def run(clips: Tensor) -> Tensor:
-            for step in steps:
-                clips = step(clips)
+            for operation in operations:
+                clips = operation(clips)
             return clips
 
         return run
 
-    def _block(self, module: Any) -> Step:
-        match type(module).__name__:  # by name, since pytorchvideo is imported only when it is needed
+    def _block(self, module: Any) -> Operation:
+        match type(module).__name__:  # by name, since their modules are imported late, or import this one
             case "ResBlock":
                 return self._residual(module)
             case "NonLocal":
                 return self._non_local(module)
-        if isinstance(module, Mixed):
-            swaps = {id(unit): _Call(self.chain([unit])) for unit in module.children()}
-            return copy.deepcopy(module, swaps)
+            case "Mixed":
+                swaps = {id(unit): _Call(self.chain([unit])) for unit in module.children()}
+                return copy.deepcopy(module, swaps)
         return copy.deepcopy(module).to(self._device, self._dtype).eval()
 
     def _folded(self, conv: Any, norm: Any) -> tuple[Tensor, Tensor]:
-        """Weight and bias, with the batch norm folded in before any rounding to half precision."""
+        """Return the weight and bias, with the batch norm folded in before any rounding to half precision."""
         weight, bias = conv.weight, conv.bias
         if norm is not None:
             statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
@@ -81,14 +82,14 @@ class _Fuser:
     def _conv(self, conv: Any, norm: Any = None, *, relu: bool = False) -> Conv:
         return self._conv_class(*self._folded(conv, norm), conv.stride, conv.padding, relu)
 
-    def _conv_step(self, conv: Any, norm: Any, *, relu: bool) -> Step:
+    def _conv_operation(self, conv: Any, norm: Any, *, relu: bool) -> Operation:
         is_cube = (conv.kernel_size, conv.stride, conv.padding) == ((3, 3, 3), (1, 1, 1), (1, 1, 1))
         is_wide = conv.in_channels >= _WINOGRAD_MIN_CHANNELS
         if self._conv_class is OneDnnConv and relu and is_cube and is_wide:
             return WinogradConv(*self._folded(conv, norm), OneDnnConv)
         return self._conv(conv, norm, relu=relu)
 
-    def _pool(self, pool: Any, same: SamePad | None) -> Step:
+    def _pool(self, pool: Any, same: SamePad | None) -> Operation:
         if self._device.type != "cpu" or pool.ceil_mode:
             return pool if same is None else nn.Sequential(same, pool)
         kernel, stride = _per_axis(pool.kernel_size), _per_axis(pool.stride)
@@ -96,14 +97,14 @@ class _Fuser:
         # Every pool follows a ReLU, so leaving the zeros of `same` out of a window changes nothing.
         return lambda clips: max_pool(clips, kernel, stride, fixed if same is None else same.amounts(clips))
 
-    def _residual(self, block: Any) -> Step:
+    def _residual(self, block: Any) -> Operation:
         main = block.branch2
         inner = self.chain([main.conv_a, main.norm_a, main.act_a, main.conv_b, main.norm_b, main.act_b])
         last = self._conv(main.conv_c, main.norm_c, relu=True)
         shortcut = self.chain([] if block.branch1_conv is None else [block.branch1_conv, block.branch1_norm])
         return lambda clips: last(inner(clips), onto=shortcut(clips))
 
-    def _non_local(self, block: Any) -> Step:
+    def _non_local(self, block: Any) -> Operation:
         theta, phi, g = (self._conv(conv) for conv in (block.conv_theta, block.conv_phi, block.conv_g))
         pool, out = self._pool(block.pool, None), self._conv(block.conv_out, block.norm)
 
@@ -124,7 +125,7 @@ def _per_axis(setting: int | tuple[int, ...]) -> tuple[int, ...]:
 
 
 def in_order(module: Any) -> list[nn.Module]:
-    """The layers of nested containers that only run one after another."""
+    """List the layers of nested containers that only run one after another."""
     if type(module).__name__ == "ResNetBasicStem":
         return [module.conv, module.norm, module.activation, module.pool]
     if type(module).__name__ == "ResStage":
@@ -134,8 +135,11 @@ def in_order(module: Any) -> list[nn.Module]:
     return [module]
 
 
-def fuse(layers: nn.Sequential, device: torch.device, dtype: torch.dtype) -> Step:
-    """The eval-mode function of `layers`. Its steps overwrite their own results, but never the clips."""
+def fuse(layers: nn.Sequential, device: torch.device, dtype: torch.dtype) -> Operation:
+    """Return the eval-mode function of `layers`, with its own copy of the weights. Threads may share it.
+
+    It moves clips to `device` and `dtype`. Its operations overwrite their own results, but never the clips.
+    """
     with torch.no_grad():
         run = _Fuser(device, dtype).chain(layers)
 

@@ -3,21 +3,22 @@
 import copy
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ..accel.clip_shortcuts import encode_unpadded_text, shortcut_failure
 from ..accel.fast_vit import fast_vit
 from ..accel.vit import InferenceViT
 from ..weights.checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
+from ..weights.downloads import cache_random_tensors
+from .base import Encoder, Network, Preprocessing, fixed_seed
+from .layouts import misfit
+from .registry import UNPREFIXED, register_encoder
 from .trainable import SplitNetwork, ViTTail, trainable
-from .video import describe
 
 log = logging.getLogger(__name__)
 
@@ -30,28 +31,8 @@ _PLAIN_MODEL = {"embed_dim", "quick_gelu", "vision_cfg", "text_cfg"}
 _NOT_WEIGHTS = {"input_resolution", "context_length", "vocab_size", "attn_mask", "position_ids"}
 
 
-class ImageTower(Protocol):
-    """Normalised images (batch, 3, image_size, image_size) to embeddings (batch, dim). No gradients."""
-
-    image_size: int
-
-    def __call__(self, images: Tensor) -> Tensor: ...
-
-
-@dataclass(frozen=True)
-class PretrainedClip:
-    """Where a pretrained model's weights are, and how its images were prepared."""
-
-    file: HubFile
-    size: int
-    mean: tuple[float, ...]  # of RGB in 0..1
-    std: tuple[float, ...]
-    interpolation: str  # "bicubic" or "bilinear"
-    resize_mode: str  # "shortest" (then a centre crop) or "squash"
-
-
-def pretrained_clip(name: str, tag: str) -> PretrainedClip:
-    """What open_clip records for a model name and pretrained tag. Nothing is downloaded."""
+def _published(name: str, tag: str) -> dict[str, Any]:
+    """Return what open_clip records for a model and a pretrained tag. Nothing is downloaded."""
     import open_clip
 
     config = _config(name)
@@ -62,22 +43,17 @@ def pretrained_clip(name: str, tag: str) -> PretrainedClip:
         raise WeightsError(f"{name} has no pretrained tag '{tag}'; {remedy}")
     if published.get("quick_gelu") and not config.get("quick_gelu"):  # they would load, and be subtly wrong
         raise WeightsError(f"the '{tag}' weights of {name} need QuickGELU; use the encoder {name}-quickgelu")
-    repository, _, file_name = published["hf_hub"].rpartition("/")
-    if file_name:
-        file = HubFile(repository, file_name)
-    else:
-        file = HubFile(repository, "open_clip_model.safetensors", fallback="open_clip_pytorch_model.bin")
-    mean, std = tuple(published["mean"]), tuple(published["std"])
-    return PretrainedClip(
-        file, _image_size(config), mean, std, published["interpolation"], published["resize_mode"]
-    )
+    return published
 
 
 def _config(name: str) -> dict[str, Any]:
     import open_clip  # takes seconds, which commands that work on stored features should not pay
 
     if name not in open_clip.list_models():
-        raise WeightsError(f"unknown encoder '{name}'; use an open_clip name such as ViT-B-16-quickgelu")
+        raise WeightsError(
+            f"unknown encoder '{name}'; pass the file that registers it with --plugin, or use timm:NAME, "
+            "hf:REPO, pytorchvideo:NAME or an open_clip name such as ViT-B-16-quickgelu"
+        )
     config = open_clip.get_model_config(name)
     if "vision_cfg" not in config or "genlip_cfg" in config:
         raise WeightsError(f"{name} gives no image embeddings; use an encoder such as ViT-B-16-quickgelu")
@@ -85,6 +61,7 @@ def _config(name: str) -> dict[str, Any]:
 
 
 def is_plain_vit(name: str) -> bool:
+    """Say whether a model's image tower is OpenAI's vision transformer."""
     vision = _config(name)["vision_cfg"]
     return vision.keys() <= _PLAIN_VISION and isinstance(vision.get("layers", 0), int)
 
@@ -97,13 +74,13 @@ def _image_size(config: dict[str, Any]) -> int:
 
 
 def _create(name: str) -> Any:
-    """Any architecture, with real storage: some hold tables that their files do not."""
+    """Build any architecture, with real storage, as some hold tables that their files do not."""
     import open_clip
 
     theirs = logging.getLogger(open_clip.create_model.__module__)
     was_disabled, theirs.disabled = theirs.disabled, True  # it would warn that the weights are random
     try:
-        with torch.random.fork_rng(devices=[]):
+        with fixed_seed():
             return open_clip.create_model(name, pretrained_text=False)
     except (ImportError, OSError, RuntimeError) as error:
         raise _incomplete(f"build {name}", error) from error
@@ -119,18 +96,12 @@ def _incomplete(action: str, error: Exception) -> WeightsError:
     )
 
 
-def random_clip_tensors(name: str) -> dict[str, Tensor]:
-    """open_clip's own initialisation, from a fixed seed."""
-    _config(name)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        return dict(_create(name).state_dict())
-
-
 class _OwnForward(nn.Module):
-    def __init__(self, visual: Any, image_size: int) -> None:
+    """Runs an image tower by open_clip's own code."""
+
+    def __init__(self, visual: Any) -> None:
         super().__init__()
-        self.visual, self.image_size = visual, image_size
+        self.visual = visual
 
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.visual(images.to(next(self.parameters()).dtype))
@@ -139,21 +110,20 @@ class _OwnForward(nn.Module):
         return outputs if isinstance(outputs, Tensor) else outputs[0]
 
 
-class Clip:
-    def __init__(self, name: str, weights: Path) -> None:
+@register_encoder(UNPREFIXED)
+class OpenClip(Encoder):
+    """Maps images (batch, 3, size, size), and texts, to embeddings (batch, dim)."""
+
+    def __init__(self, name: str) -> None:
+        """Build the architecture. A plain one has no storage until it is given weights."""
         import open_clip
 
+        super().__init__()
         config = _config(name)
-        self.image_size = _image_size(config)
-        self.dim: int = config["embed_dim"]
-        self._name = name
+        self.encoder_name = name
+        self.dim = config["embed_dim"]
         self._plain_vision = is_plain_vit(name)
         self._plain_text = config.keys() <= _PLAIN_MODEL and config["text_cfg"].keys() <= _PLAIN_TEXT
-        tensors = read_checkpoint(weights)
-        if not any(key.startswith("visual.") for key in tensors):
-            raise WeightsError(
-                f"{weights}: does not fit {name} ({describe(tensors)}); give weights of {name}"
-            )
         if self._plain_vision or self._plain_text:
             self._try_shortcuts(config.get("quick_gelu", False))
         if self._plain_vision and self._plain_text:
@@ -161,8 +131,76 @@ class Clip:
                 self._model = open_clip.CLIP(**config)
         else:
             self._model = _create(name)
-        self._model.eval().requires_grad_(False)
-        load_strictly(self._model, self._as_expected(tensors), weights, name)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return _OwnForward(self._model.visual)(images)
+
+    def blocks(self) -> Sequence[nn.Module]:
+        return list(self._model.visual.transformer.resblocks) if self._plain_vision else []
+
+    @classmethod
+    def full_name(cls, name: str) -> str:
+        name = name.removeprefix(UNPREFIXED)
+        _config(name)
+        return name
+
+    @classmethod
+    def preprocessing_of(cls, name: str, pretrained: str | None) -> Preprocessing | None:
+        if pretrained is None:
+            return None
+        published, size = _published(name, pretrained), _image_size(_config(name))
+        return Preprocessing(
+            crop_size=size,
+            frame_size=(size, size) if published["resize_mode"] == "squash" else None,
+            resize=f"{published['interpolation']}-antialias",
+            mean=tuple(published["mean"]),
+            std=tuple(published["std"]),
+        )
+
+    @classmethod
+    def takes_clips(cls, name: str) -> bool:
+        return False
+
+    @classmethod
+    def has_fast_form(cls, name: str) -> bool:
+        return is_plain_vit(name)
+
+    @classmethod
+    def default_pretrained(cls, name: str) -> None:
+        return None
+
+    @classmethod
+    def published_weights(cls, name: str, pretrained: str) -> HubFile:
+        repository, _, file_name = _published(name, pretrained)["hf_hub"].rpartition("/")
+        if file_name:
+            return HubFile(repository, file_name)
+        return HubFile(repository, "open_clip_model.safetensors", fallback="open_clip_pytorch_model.bin")
+
+    @classmethod
+    def random_weights(cls, name: str) -> Path:
+        return cache_random_tensors(cls.full_name(name), lambda: dict(_create(name).state_dict()))
+
+    @classmethod
+    def load(cls, name: str, weights: Path) -> Self:
+        _config(name)  # an unknown name matters more than what the file holds
+        tensors = read_checkpoint(weights)
+        if not any(key.startswith("visual.") for key in tensors):
+            raise misfit(tensors, weights, name)
+        encoder = cls(name).eval().requires_grad_(False)
+        load_strictly(encoder._model, encoder._as_expected(tensors), weights, name)
+        encoder.text_temperature = float(encoder._model.logit_scale.neg().exp())
+        return encoder
+
+    def checkpoint(self) -> dict[str, Tensor]:
+        return self._model.state_dict()
+
+    def require_crop_size(self, crop_size: int) -> None:
+        size = _image_size(_config(self.encoder_name))
+        if crop_size != size:
+            raise WeightsError(
+                f"{self.encoder_name} takes {size}-pixel crops, but the recipe's crop_size is {crop_size}; "
+                "change the recipe"
+            )
 
     def _try_shortcuts(self, quick_gelu: bool) -> None:
         if failure := shortcut_failure(quick_gelu):
@@ -172,12 +210,12 @@ class Clip:
     def _require_plain_vision(self, option: str) -> None:
         if not self._plain_vision:
             raise WeightsError(
-                f"{option} needs a plain ViT, which this open_clip's {self._name} is not; "
+                f"{option} needs a plain ViT, which this open_clip's {self.encoder_name} is not; "
                 "leave that out, or install open_clip_torch 4.3"
             )
 
     def _as_expected(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Evens out the harmless ways in which published files differ from the model's own state dict."""
+        """Even out the harmless ways in which published files differ from the state dict."""
         from open_clip.model import convert_to_custom_text_state_dict
 
         expected = self._model.state_dict()
@@ -191,43 +229,41 @@ class Clip:
                 tensors[key] = tensors[key].reshape(expected[key].shape)
         return tensors
 
-    def image_tower(self, device: torch.device, dtype: torch.dtype) -> ImageTower:
+    def for_inference(self, device: torch.device, dtype: torch.dtype) -> Network:
         if self._plain_vision:
             return InferenceViT(self._model.visual, device, dtype)
-        return _OwnForward(copy.deepcopy(self._model.visual), self.image_size).to(device, dtype)
+        return _OwnForward(copy.deepcopy(self._model.visual)).to(device, dtype)
 
-    def fast_image_tower(self, device: torch.device, dtype: torch.dtype) -> ImageTower:
-        """The tower of a plain ViT in 8-bit integers. It never stands exact features in for them."""
+    def fast_form(self, device: torch.device) -> Network:
+        """Return the tower of a plain ViT in 8-bit integers. Exact features never stand in for these."""
         self._require_plain_vision("--fast")
         return fast_vit(self._model.visual, device)
 
-    def split(self, blocks: int | None, device: torch.device, dtype: torch.dtype) -> SplitNetwork:
-        """The image tower, whose last `blocks` transformer blocks then belong to the result."""
-        visual, checkpoint = self._model.visual, self._model.state_dict
+    def split(
+        self, blocks: int | None, clip_frames: int, crop_size: int, device: torch.device, dtype: torch.dtype
+    ) -> SplitNetwork:
+        visual, block_count = self._model.visual, len(self.blocks())
+        if blocks and not is_plain_vit(self.encoder_name):
+            raise WeightsError(f"{self.encoder_name} has no plain ViT blocks to count; use --blocks all")
         if blocks:
             self._require_plain_vision("finetuning only the last blocks")
-        if not blocks or blocks > len(visual.transformer.resblocks):
-            return SplitNetwork(None, trainable(_OwnForward(visual, self.image_size), device), checkpoint)
-        front = InferenceViT(visual, device, dtype, len(visual.transformer.resblocks) - blocks)
-        return SplitNetwork(front.tokens, trainable(ViTTail(visual, blocks), device), checkpoint)
-
-    @property
-    def text_temperature(self) -> float:
-        return float(self._model.logit_scale.neg().exp())
+        if not blocks or blocks > block_count:
+            return SplitNetwork(None, trainable(_OwnForward(visual), device), self.checkpoint)
+        front = InferenceViT(visual, device, dtype, block_count - blocks)
+        return SplitNetwork(front.tokens, trainable(ViTTail(visual, blocks), device), self.checkpoint)
 
     @cached_property
     def _tokenizer(self) -> Any:
-        """Made on first use, since some need a download that extracting features does not."""
+        """The tokenizer, made on first use: some need a download that extracting features does not."""
         import open_clip
 
         try:
-            return open_clip.get_tokenizer(self._name)
+            return open_clip.get_tokenizer(self.encoder_name)
         except (ImportError, OSError) as error:
-            raise _incomplete(f"make the tokenizer of {self._name}", error) from error
+            raise _incomplete(f"make the tokenizer of {self.encoder_name}", error) from error
 
-    @torch.no_grad()
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """Unit vectors (texts, dim), computed on the CPU. Words past the model's context are cut."""
+        """Map texts to embeddings (texts, dim). Words past the model's context are cut."""
         encode = partial(encode_unpadded_text, self._model) if self._plain_text else self._model.encode_text
         embeddings = [encode(tokens) for tokens in self._tokenizer(list(texts)).split(_TEXT_BATCH)]
-        return functional.normalize(torch.cat(embeddings), dim=1)
+        return torch.cat(embeddings)

@@ -1,11 +1,14 @@
 """Inception I3D (Carreira and Zisserman, 2017) up to its pooled Mixed_5c."""
 
 from collections import OrderedDict
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from .layers import GlobalMean, SamePad
+from .layouts import Layout, LayoutEncoder
+from .registry import register_encoder
 
 # Output channels of b0, b1a, b1b, b2a, b2b and b3b.
 _MIXED_WIDTHS = {
@@ -64,7 +67,7 @@ class Mixed(nn.Module):
 
 
 def inception_i3d(*, eps: float) -> nn.Sequential:
-    """Clips (batch, 3, frames, height, width) to (batch, 1024). `eps` is the batch norms'."""
+    """Build the layers from clips to features (batch, 1024). `eps` is the batch norms'."""
     layers: OrderedDict[str, nn.Module] = OrderedDict(
         Conv3d_1a_7x7=_unit(3, 64, 7, eps, stride=2),
         pool_2a=_pool((1, 3, 3), (1, 2, 2)),
@@ -82,5 +85,27 @@ def inception_i3d(*, eps: float) -> nn.Sequential:
     return nn.Sequential(layers)
 
 
-def hassony2_key(key: str) -> str:
+def _hassony2_key(key: str) -> str:
     return ".".join(_HASSONY2_PARTS.get(part, part) for part in key.lower().split("."))
+
+
+@register_encoder("i3d-inception")
+class InceptionI3D(LayoutEncoder):
+    """Inception I3D, from either port of DeepMind's weights."""
+
+    dim = 1024
+    layouts = (
+        Layout(
+            "piergiaj's Inception I3D",
+            "Conv3d_1a_7x7.conv3d.weight",
+            partial(inception_i3d, eps=1e-3),
+            r"logits\..*",
+        ),
+        Layout(
+            "hassony2's Inception I3D",
+            "conv3d_1a_7x7.conv3d.weight",
+            partial(inception_i3d, eps=1e-5),  # not TensorFlow's value, but what this port computes with
+            r"conv3d_0c_1x1\..*",
+            _hassony2_key,
+        ),
+    )

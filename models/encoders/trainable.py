@@ -1,17 +1,21 @@
-"""A network cut in two for finetuning: a frozen front in its fast form, and a tail that trains."""
+"""A network cut in two for finetuning: a frozen front, and a tail that trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ..weights.checkpoints import WeightsError
+
 
 @dataclass(frozen=True)
 class SplitNetwork:
+    """An encoder that is ready to be finetuned."""
+
     front: Callable[[Tensor], Tensor] | None
-    """Normalised inputs to what the tail takes, without gradients. None if everything trains."""
+    """Normalised inputs to what the tail takes, without gradients. None if the tail takes the inputs."""
     tail: nn.Module
     """It stays in eval mode, so batch norms keep their statistics and two passes give the same values."""
     checkpoint: Callable[[], dict[str, Tensor]]
@@ -19,7 +23,53 @@ class SplitNetwork:
 
 
 def trainable(module: nn.Module, device: torch.device) -> nn.Module:
+    """Make `module` a tail of which every weight trains."""
     return module.to(device).eval().requires_grad_(True)
+
+
+def train_last_blocks(
+    network: nn.Module, blocks: Sequence[nn.Module], count: int | None, run: Callable[[], Tensor], name: str
+) -> None:
+    """Leave gradients on only for the last `count` blocks and what follows them, or with None for all.
+
+    One trial `run` shows the order of the layers, and which weights the features do not depend on. Those
+    are frozen too, as DistributedDataParallel would wait for their gradients.
+    """
+    order, used = _trace(network, run)
+    if not used:
+        raise WeightsError(f"{name} has no weights that can train; leave out --finetune")
+    training = used
+    if count is not None:
+        listed = set(blocks)
+        counted = [layer for layer in order if layer in listed and not used.isdisjoint(layer.parameters())]
+        if not counted:
+            raise WeightsError(f"{name} has no blocks to count; use --blocks all")
+        if count <= len(counted):
+            later = order[order.index(counted[-count]) :]
+            training = used & {weight for layer in later for weight in layer.parameters()}
+    for weight in network.parameters():
+        weight.requires_grad_(weight in training)
+
+
+def _trace(network: nn.Module, run: Callable[[], Tensor]) -> tuple[list[nn.Module], set[nn.Parameter]]:
+    """Return the layers in the order in which they first run, and the weights that get gradients."""
+    order: dict[nn.Module, None] = {}
+    weights = [weight for weight in network.parameters() if weight.is_floating_point()]
+    for weight in weights:
+        weight.requires_grad_(True)
+    hooks = [
+        layer.register_forward_pre_hook(lambda layer, _: order.setdefault(layer))
+        for layer in network.modules()
+    ]
+    with torch.enable_grad():
+        total = run().sum()
+    for hook in hooks:
+        hook.remove()
+    if not total.requires_grad:
+        return list(order), set()
+    gradients = torch.autograd.grad(total, weights, allow_unused=True)
+    used = {weight for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None}
+    return list(order), used
 
 
 class ViTTail(nn.Module):

@@ -13,8 +13,16 @@ class WeightsError(ValueError):
     """Weights cannot be had or do not fit. The message names the file and the remedy."""
 
 
+def first_line(error: Exception) -> str:
+    """Put another library's exception in a few words, for a one-line message."""
+    reason = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {reason}"
+
+
 @dataclass(frozen=True)
 class HubFile:
+    """A file in a repository of the Hugging Face hub."""
+
     repository: str
     name: str
     fallback: str | None = field(default=None, compare=False)  # for a repository that may lack `name`
@@ -26,6 +34,7 @@ class HubFile:
         return huggingface_hub.hf_hub_url(self.repository, self.name)
 
     def cached(self) -> Path | None:
+        """Return the file if it has been downloaded."""
         import huggingface_hub
 
         for name in filter(None, (self.name, self.fallback)):
@@ -34,7 +43,7 @@ class HubFile:
         return None
 
     def fetch(self) -> Path:
-        """The file in the Hugging Face cache, downloaded with a progress bar if it is not there yet."""
+        """Return the file in the Hugging Face cache, downloading it first if it is not there."""
         import huggingface_hub
 
         if cached := self.cached():
@@ -51,6 +60,7 @@ class HubFile:
 
 
 def file_sha256(path: Path) -> str:
+    """Hash a file of weights. The result is their identity in a recipe."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -59,7 +69,7 @@ def file_sha256(path: Path) -> str:
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
-    """The tensors of a network as its maker published it, in any container that `containers` knows."""
+    """Read a network's tensors as its maker published them, in any container that `containers` knows."""
     try:
         with path.open("rb") as file:
             head = file.read(containers.HEAD_BYTES)

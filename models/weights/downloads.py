@@ -7,12 +7,14 @@ import os
 import secrets
 import shutil
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+import safetensors.torch
+from torch import Tensor
 from tqdm import tqdm
 
 from .checkpoints import WeightsError, file_sha256, read_checkpoint
@@ -23,8 +25,34 @@ _TIMEOUT_SECONDS = 30.0
 
 
 def cache_folder() -> Path:
+    """Return the folder in which lasvad keeps what it downloads."""
     chosen = os.environ.get("LASVAD_CACHE")
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("lasvad", appauthor=False)
+
+
+def cache_tensors(tensors: dict[str, Tensor]) -> Path:
+    """Return a cached file of these tensors. It is named by its hash, so it never goes out of date."""
+    content = safetensors.torch.save(tensors)
+    return _cached_file(hashlib.sha256(content).hexdigest(), lambda: content)
+
+
+def cache_random_tensors(encoder_name: str, draw: Callable[[], dict[str, Tensor]]) -> Path:
+    """Return the cached file of a fixed architecture's random weights, which are drawn only once."""
+    return _cached_file(f"random-{encoder_name}", lambda: safetensors.torch.save(draw()))
+
+
+def _cached_file(stem: str, content: Callable[[], bytes]) -> Path:
+    path = cache_folder() / "weights" / f"{stem}.safetensors"
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with _written_whole(path) as partial:
+                partial.write_bytes(content())
+    except OSError as error:
+        raise WeightsError(
+            f"{path}: {error.strerror}; set LASVAD_CACHE to a folder you can write to"
+        ) from error
+    return path
 
 
 class _HttpsOnly(urllib.request.BaseHandler):
@@ -54,10 +82,11 @@ class PublishedFile:
         return self.path.with_name(f"{self.path.name}.sha256")
 
     def cached(self) -> Path | None:
+        """Return the file if it has been downloaded."""
         return self.path if self.path.exists() else None
 
     def fetch(self, timeout: float = _TIMEOUT_SECONDS) -> Path:
-        """The cached file, downloaded first if need be. `timeout` limits each silence of the server."""
+        """Return the cached file, downloading it if need be. `timeout` limits each silence of the server."""
         path = self.path
         try:
             if not path.exists():
@@ -86,7 +115,7 @@ class PublishedFile:
                 raise OSError(f"what arrived {fault}")
 
     def _fault(self, copy: Path) -> str | None:
-        """Why `copy` is not this file, as a clause of a message, or None if it is."""
+        """Say why `copy` is not this file, as a clause of a message, or None if it is."""
         if self.sha256 is not None:
             return None if file_sha256(copy) == self.sha256 else "has the wrong checksum"
         if self.git_blob is not None:
@@ -122,7 +151,7 @@ def _written_whole(path: Path) -> Iterator[Path]:
 
 
 def _is_checkpoint(path: Path) -> bool:
-    """Without a checksum, only reading a file shows an error page or an unannounced early end."""
+    """Try reading a file. Without a checksum, nothing else shows an error page or an early end."""
     try:
         return bool(read_checkpoint(path))
     except WeightsError:
@@ -136,6 +165,7 @@ def _git_blob(path: Path) -> str:
 
 
 _META = "https://dl.fbaipublicfiles.com"
+PYTORCHVIDEO_ZOO = f"{_META}/pytorchvideo/model_zoo/kinetics"
 
 # docs/recipes.md gives their licences.
 PUBLISHED = {
@@ -156,5 +186,5 @@ PUBLISHED = {
     ),
     "i3d-resnet-baseline": PublishedFile(f"{_META}/video-nonlocal/i3d_baseline_32x2_IN_pretrain_400k.pkl"),
     "i3d-resnet-nonlocal": PublishedFile(f"{_META}/video-nonlocal/i3d_nonlocal_32x2_IN_pretrain_400k.pkl"),
-    "i3d-r50": PublishedFile(f"{_META}/pytorchvideo/model_zoo/kinetics/I3D_8x8_R50.pyth"),
+    "i3d-r50": PublishedFile(f"{PYTORCHVIDEO_ZOO}/I3D_8x8_R50.pyth"),
 }

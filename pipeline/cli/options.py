@@ -9,10 +9,11 @@ import click
 
 from ...data.errors import InputError, closest, require_dataset
 from ...extract.devices import device_names
+from ...models.registry import has_plugins
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-RECIPES = ("clip", "c3d-snippets", "c3d", "i3d", "vadclip", "sultani", "tacnet", "rtfm", "xd")
+RECIPES = ("clip", "c3d-snippets", "c3d", "i3d", "i3d-8x8", "vadclip", "sultani", "tacnet", "rtfm", "xd")
 FILE = click.Path(exists=True, dir_okay=False)
 FOLDER = click.Path(exists=True, file_okay=False)
 
@@ -62,9 +63,13 @@ def output(metavar: str, meaning: str, default: str | None = None) -> Decorator:
 
 
 def _require_recipe(name: str) -> None:
-    if name.lower() not in RECIPES and "/" not in name and not Path(name).is_file():
-        meant = closest(name, RECIPES)
-        raise InputError(f"'{name}' is no recipe or file" + (f"; did you mean '{meant}'?" if meant else "."))
+    """Refuse a misspelt recipe. Any other name may be an encoder's, which takes torch to find out."""
+    if name.lower() in RECIPES or ":" in name or Path(name).is_file():
+        return
+    if (meant := closest(name, RECIPES)) and not has_plugins():
+        raise InputError(
+            f"'{name}' is no recipe or file; did you mean '{meant}'? For your own encoder, pass --plugin."
+        )
 
 
 def _require_weights(name: str) -> None:
@@ -109,7 +114,8 @@ recipe = together(
         "--recipe",
         type=checked(_require_recipe),
         metavar="NAME",
-        help=f"{', '.join(RECIPES)}, an open_clip MODEL/TAG, or a file. clip by default.",
+        help=f"{', '.join(RECIPES)}, an open_clip MODEL/TAG, timm:NAME, hf:REPO, "
+        "pytorchvideo:NAME, a plugin's encoder, or a file. clip by default.",
     ),
     click.option("--crops", type=click.Choice([1, 3, 5, 10]), help="Instead of the recipe's."),
     click.option(

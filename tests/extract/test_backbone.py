@@ -21,7 +21,6 @@ from lasvad.extract.transforms.augmentation import Augmentation
 from lasvad.extract.transforms.preprocess import preprocess
 from lasvad.extract.transforms.sampling import BLACK, sample
 from lasvad.extract.video.frame_batch import Geometry
-from lasvad.models.encoders.video import load_video_network
 from lasvad.models.heads.base import HeadInputs
 from lasvad.models.heads.tacnet import Tacnet, TacnetConfig
 
@@ -43,7 +42,7 @@ def test_gradients_in_chunks_equal_the_direct_ones(tiny, tmp_path, monkeypatch, 
         direct, parameters = whole.encode_image, whole.state_dict(keep_vars=True)
     else:
         encoder = FeatureExtractor(load_recipe({"base": name, **SMALL}), "random", "cpu")
-        direct = load_video_network(encoder.recipe.encoder, encoder.weights_file())
+        direct = encoder.load_encoder()
         parameters = {direct.layout.file_key(key): value for key, value in direct.layers.named_parameters()}
     torch.manual_seed(0)
     clips = torch.randint(256, (6, encoder.recipe.clip_frames, 3, 32, 32), dtype=torch.uint8)
@@ -102,7 +101,7 @@ def test_activations_are_held_for_one_chunk_however_many_clips_there_are(tiny):
 
 
 @given(
-    st.sampled_from(["clip", "c3d", "c3d-snippets", "tacnet", "rtfm"]),
+    st.sampled_from(["clip", "c3d", "c3d-snippets", "tacnet", "rtfm", "i3d-8x8"]),
     st.integers(1, 3000),
     st.integers(1, 40),
     st.floats(0, 0.999),
@@ -119,7 +118,7 @@ def test_a_sample_takes_one_of_the_recipes_clips_from_each_segment(name, frame_c
     assert moved.max() < frame_count
     shifts = np.ma.masked_array(moved - still, still == BLACK)
     assert (shifts.min(axis=1) == shifts.max(axis=1)).all()
-    assert 0 <= shifts.min() <= shifts.max() < max(16, frame_count / 32 + 1)
+    assert 0 <= shifts.min() <= shifts.max() < max(recipe.stride_frames or 16, frame_count / 32 + 1)
 
 
 def test_jitter_reaches_every_frame():

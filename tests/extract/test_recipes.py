@@ -18,9 +18,8 @@ from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.transforms.preprocess import preprocess
 from lasvad.extract.transforms.sampling import BLACK, pool, sample
 from lasvad.extract.video.frame_batch import Geometry
-from lasvad.models.encoders.video import load_video_network
 
-NAMES = ["clip", "c3d", "c3d-snippets", "i3d", "vadclip", "sultani", "tacnet", "rtfm", "xd"]
+NAMES = ["clip", "c3d", "c3d-snippets", "i3d", "i3d-8x8", "vadclip", "sultani", "tacnet", "rtfm", "xd"]
 SHAPES = [(240, 320), (360, 640), (480, 856), (321, 241)]
 
 
@@ -113,6 +112,28 @@ def test_short_clips_are_padded_as_published():
     assert clips_of("tacnet", 20).ravel().tolist() == list(range(20)) + [BLACK] * 492
 
 
+def test_i3d_8x8_takes_8_frames_from_each_64():
+    assert clips_of("i3d-8x8", 150).tolist() == [
+        list(range(0, 64, 8)),
+        list(range(64, 128, 8)),
+        [128, 136, 144, 149, 149, 149, 149, 149],
+    ]
+    assert clips_of({"base": "i3d-8x8", "tail": "loop"}, 150)[2].tolist() == [
+        128,
+        136,
+        144,
+        130,
+        138,
+        146,
+        132,
+        140,
+    ]
+    assert len(clips_of({"base": "i3d-8x8", "tail": "drop"}, 150)) == 2
+    assert clips_of({"base": "i3d-8x8", "segments": 2}, 32).ravel().tolist() == list(range(0, 32, 2))
+    short = clips_of({"base": "i3d-8x8", "segments": 2, "tail": "black"}, 10)
+    assert short.ravel().tolist() == list(range(10)) + [BLACK] * 6
+
+
 @given(name=st.sampled_from(NAMES), count=st.integers(1, 1500), seconds=st.none() | st.floats(0.01, 3))
 def test_every_recipe_covers_every_frame_once(name, count, seconds):
     recipe = load_recipe(name, stride_seconds=None if name == "tacnet" else seconds)
@@ -160,8 +181,8 @@ def test_a_wrong_forecast_of_the_length_is_corrected(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["c3d", "i3d", "rtfm", "xd", "tacnet", "clip"])
-def test_one_contract_for_every_encoder(tmp_path, tiny, name):
+@pytest.mark.parametrize("name", ["c3d", "i3d", "i3d-8x8", "rtfm", "xd", "tacnet", "clip"])
+def test_a_store_holds_the_plain_networks_features(tmp_path, tiny, name):
     """From a file to the store, equal to the plain network on clips gathered by hand."""
     path = write_video(tmp_path / "v.mp4", [numbered_frame(number, 128, 112) for number in range(37)])
     if name == "clip":
@@ -185,7 +206,7 @@ def test_one_contract_for_every_encoder(tmp_path, tiny, name):
         mean, std = torch.tensor([recipe.mean, recipe.std])[..., None, None]
         with torch.no_grad():
             inputs = (clips * recipe.pixel_max / 255 - mean) / std
-            expected = load_video_network(recipe.encoder, weights)(inputs.transpose(1, 2))
+            expected = FeatureExtractor(recipe, weights, "cpu").load_encoder()(inputs.transpose(1, 2))
     assert stored.features.shape == (len(numbers), recipe.crops, expected.shape[1])
     assert np.linalg.norm(stored.features.reshape(expected.shape) - expected.numpy()) < 1e-4 * expected.norm()
 
@@ -207,6 +228,12 @@ def test_open_clip_models_bring_their_own_preprocessing():
     assert load_recipe({"encoder": "ViT-B-16-SigLIP-256", "pretrained": "webli"}) == recipe
 
 
+def test_a_video_networks_name_stands_for_its_first_recipe():
+    assert load_recipe("i3d-r50") == load_recipe({"encoder": "i3d-r50"}) == load_recipe("i3d")
+    spelt_out = load_recipe({"encoder": "i3d-r50", "pretrained": "i3d-r50", "clip_frames": 8})
+    assert spelt_out.mean == load_recipe("clip").mean
+
+
 @pytest.mark.parametrize(
     ("recipe", "message"),
     [
@@ -217,6 +244,12 @@ def test_open_clip_models_bring_their_own_preprocessing():
         ({"segments": 8, "stride_frames": 4}, "exactly one"),
         ({"base": "c3d", "clip_frames": 8}, "exactly 16 frames"),
         ({"clip_frames": 16}, "single frames"),
+        ("mine", "unknown recipe 'mine'.*--plugin"),
+        ({"encoder": "mine", "clip_frames": 8}, "unknown encoder 'mine'.*--plugin"),
+        ("timm:resnet18.nobody", "timm has no model 'resnet18.nobody'; use a name such as resnet18"),
+        ("pytorchvideo:x3d", "no model 'x3d'; use one of .*x3d_xs"),
+        ({"encoder": "timm:resnet18", "clip_frames": 2}, "single frames"),
+        ({"encoder": "timm:resnet18", "fast": True}, "no fast form"),
     ],
 )
 def test_bad_recipes_are_explained(recipe, message):

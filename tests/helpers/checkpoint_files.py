@@ -6,11 +6,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from lasvad.models.encoders.video import random_tensors
+from lasvad.models.encoders.registry import find_encoder
+
+
+def random_tensors(name: str, seed: int = 0, layout: int = 0) -> dict[str, Tensor]:
+    return find_encoder(name).random_tensors(seed, layout)
 
 
 def write_random_checkpoint(name: str, path: Path, seed: int = 0, layout: int = 0) -> Path:
-    """`layout` indexes `VIDEO_NETWORKS[name].layouts`; the first are DavideA's, piergiaj's and non-local."""
+    """`layout` indexes the encoder's `layouts`; the first are DavideA's, piergiaj's and non-local."""
     save_as_published(name, random_tensors(name, seed, layout), path)
     return path
 

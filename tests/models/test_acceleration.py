@@ -7,7 +7,7 @@ from torch import nn
 
 from lasvad.models.accel.convolutions import fuse
 from lasvad.models.accel.onednn import OneDnnConv, OneDnnLinear, choose_conv, choose_linear, fast_obstacle
-from lasvad.models.encoders.clip import Clip
+from lasvad.models.encoders.clip import OpenClip
 from lasvad.models.weights.checkpoints import WeightsError
 
 CPU = torch.device("cpu")
@@ -64,10 +64,10 @@ def test_the_installed_kernels_pass_and_the_trials_leave_no_trace(caplog):
 
 @needs_x86
 def test_clip_runs_on_plain_layers(break_operator, tiny, caplog):
-    clip = Clip("tiny-clip", tiny["weights"])
-    expected = clip.image_tower(CPU, torch.float32)(IMAGES)
+    clip = OpenClip.load("tiny-clip", tiny["weights"])
+    expected = clip.for_inference(CPU, torch.float32)(IMAGES)
     break_operator("mkldnn", "_linear_pointwise")
-    torch.testing.assert_close(clip.image_tower(CPU, torch.float32)(IMAGES), expected)
+    torch.testing.assert_close(clip.for_inference(CPU, torch.float32)(IMAGES), expected)
     assert_one_line(caplog, "using plain ones")
 
 
@@ -86,24 +86,24 @@ def test_video_networks_run_on_plain_layers(operator, break_operator, caplog):
 
 @needs_x86
 def test_fast_features_keep_their_values_without_the_kernels(break_operator, tiny, caplog):
-    clip = Clip("tiny-clip", tiny["weights"])
-    exact, fast = (tower(CPU, torch.float32)(IMAGES) for tower in (clip.image_tower, clip.fast_image_tower))
+    clip = OpenClip.load("tiny-clip", tiny["weights"])
+    exact, fast = clip.for_inference(CPU, torch.float32)(IMAGES), clip.fast_form(CPU)(IMAGES)
     break_operator("onednn", "qlinear_pointwise")
-    plain = clip.fast_image_tower(CPU, torch.float32)(IMAGES)
+    plain = clip.fast_form(CPU)(IMAGES)
     assert (plain - fast).norm() < 0.5 * (plain - exact).norm()
     assert_one_line(caplog, "slower than exact ones here")
 
 
 def test_an_open_clip_that_differs_runs_its_own_code(tiny, monkeypatch, caplog):
-    familiar = Clip("tiny-clip", tiny["weights"])
-    features, texts = familiar.image_tower(CPU, torch.float32)(IMAGES), familiar.embed_texts(["a fire"])
+    familiar = OpenClip.load("tiny-clip", tiny["weights"])
+    features, texts = familiar.for_inference(CPU, torch.float32)(IMAGES), familiar.embed_texts(["a fire"])
     renamed = type("Renamed", (open_clip.model.QuickGELU,), {})  # which would pass for plain GELU
     monkeypatch.setattr("open_clip.model.QuickGELU", renamed)
-    clip = Clip("tiny-clip", tiny["weights"])
-    torch.testing.assert_close(clip.image_tower(CPU, torch.float32)(IMAGES), features)
+    clip = OpenClip.load("tiny-clip", tiny["weights"])
+    torch.testing.assert_close(clip.for_inference(CPU, torch.float32)(IMAGES), features)
     torch.testing.assert_close(clip.embed_texts(["a fire"]), texts)
     assert_one_line(caplog, "its own, slower code")
     with pytest.raises(WeightsError, match="finetuning only the last blocks needs a plain ViT"):
-        clip.split(1, CPU, torch.float32)
+        clip.split(1, 1, 32, CPU, torch.float32)
     with pytest.raises(WeightsError, match="--fast needs"):
-        clip.fast_image_tower(CPU, torch.float32)
+        clip.fast_form(CPU)

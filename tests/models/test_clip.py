@@ -4,9 +4,10 @@ import open_clip
 import pytest
 import torch
 from safetensors.torch import save_file
+from torch.nn.functional import normalize
 
 from lasvad.models.accel.vit import InferenceViT
-from lasvad.models.encoders.clip import Clip, pretrained_clip
+from lasvad.models.encoders.clip import OpenClip
 from lasvad.models.weights.checkpoints import HubFile, WeightsError
 
 CPU = torch.device("cpu")
@@ -51,12 +52,12 @@ def create(kind, folder):
 
 def assert_agrees(clip, name, model):
     images = torch.randn(3, 3, 32, 32)
-    tower = clip.image_tower(CPU, torch.float32)
-    assert tower.image_size == clip.image_size == 32
+    tower = clip.for_inference(CPU, torch.float32)
     torch.testing.assert_close(tower(images), model.encode_image(images, normalize=False), atol=2e-5, rtol=0)
     expected = model.encode_text(open_clip.get_tokenizer(name)(TEXTS), normalize=True)
-    torch.testing.assert_close(clip.embed_texts(TEXTS), expected)
-    torch.testing.assert_close(clip.embed_texts(TEXTS[:2]), expected[:2])  # short texts take a shortcut
+    torch.testing.assert_close(normalize(clip.embed_texts(TEXTS)), expected)
+    torch.testing.assert_close(normalize(clip.embed_texts(TEXTS[:2])), expected[:2])  # by a shortcut
+    assert clip.text_temperature == pytest.approx(1 / float(model.logit_scale.exp()))
     return tower
 
 
@@ -66,7 +67,7 @@ def test_towers_agree_with_open_clip(kind, tmp_path, caplog):
     save_file(model.state_dict(), tmp_path / "weights")
     caplog.clear()
     random_state = torch.get_rng_state()
-    clip = Clip(name, tmp_path / "weights")
+    clip = OpenClip.load(name, tmp_path / "weights")
     assert not caplog.records and torch.equal(torch.get_rng_state(), random_state)
     assert isinstance(assert_agrees(clip, name, model), InferenceViT) == CONFIGS[kind][1]
 
@@ -81,33 +82,34 @@ def test_a_torchscript_archive_like_openais_loads(tmp_path):
         model.register_buffer(key, torch.tensor(value))
     example = {"encode_image": torch.zeros(1, 3, 32, 32).half()}
     torch.jit.trace_module(model, example, check_trace=False).save(str(tmp_path / "ViT.pt"))
-    assert_agrees(Clip(name, tmp_path / "ViT.pt"), name, model.float())
+    assert_agrees(OpenClip.load(name, tmp_path / "ViT.pt"), name, model.float())
 
 
 def test_older_spellings_of_a_state_dict_load(tmp_path):
     name, model = create("custom-text", tmp_path)
     tensors = {key.removeprefix("text."): tensor for key, tensor in model.state_dict().items()}
     torch.save(tensors | {"logit_scale": tensors["logit_scale"][None]}, tmp_path / "weights")
-    assert_agrees(Clip(name, tmp_path / "weights"), name, model)
+    assert_agrees(OpenClip.load(name, tmp_path / "weights"), name, model)
 
 
 def test_weights_of_another_network_are_refused(tmp_path):
     _, model = create("gelu", tmp_path)
     save_file(model.state_dict(), tmp_path / "small")
     with pytest.raises(WeightsError, match="small: does not fit ViT-B-16"):
-        Clip("ViT-B-16", tmp_path / "small")
+        OpenClip.load("ViT-B-16", tmp_path / "small")
     save_file({"conv3a.weight": torch.zeros(1)}, tmp_path / "c3d")
     with pytest.raises(WeightsError, match="looks like DavideA's C3D"):
-        Clip("ViT-B-16", tmp_path / "c3d")
+        OpenClip.load("ViT-B-16", tmp_path / "c3d")
 
 
 def test_a_pretrained_tag_gives_its_file_and_preprocessing():
-    openai = pretrained_clip("ViT-B-16-quickgelu", "openai")
-    assert openai.file == HubFile("timm/vit_base_patch16_clip_224.openai", "open_clip_model.safetensors")
-    assert (openai.size, openai.interpolation, openai.resize_mode) == (224, "bicubic", "shortest")
+    file = OpenClip.published_weights("ViT-B-16-quickgelu", "openai")
+    assert file == HubFile("timm/vit_base_patch16_clip_224.openai", "open_clip_model.safetensors")
+    openai = OpenClip.preprocessing_of("ViT-B-16-quickgelu", "openai")
+    assert (openai.crop_size, openai.resize, openai.frame_size) == (224, "bicubic-antialias", None)
     assert (openai.mean, openai.std) == (open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
-    siglip = pretrained_clip("ViT-B-16-SigLIP-256", "webli")
-    assert (siglip.size, siglip.mean, siglip.resize_mode) == (256, (0.5, 0.5, 0.5), "squash")
+    siglip = OpenClip.preprocessing_of("ViT-B-16-SigLIP-256", "webli")
+    assert (siglip.crop_size, siglip.mean, siglip.frame_size) == (256, (0.5, 0.5, 0.5), (256, 256))
 
 
 @pytest.mark.parametrize(
@@ -121,4 +123,4 @@ def test_a_pretrained_tag_gives_its_file_and_preprocessing():
 )
 def test_a_wrong_name_or_tag_is_explained(name, tag, message):
     with pytest.raises(WeightsError, match=message):
-        pretrained_clip(name, tag)
+        OpenClip.preprocessing_of(name, tag)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers.checkpoint_files import save_as_published, write_random_checkpoint
+from helpers.checkpoint_files import random_tensors, save_as_published, write_random_checkpoint
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
@@ -15,17 +15,13 @@ from torch.nn import functional
 
 from lasvad.models.accel.kernels import WinogradConv, max_pool
 from lasvad.models.encoders.layers import pad, same_padding
+from lasvad.models.encoders.layouts import LayoutEncoder
 from lasvad.models.encoders.pytorchvideo_import import import_pytorchvideo
-from lasvad.models.encoders.video import (
-    VIDEO_NETWORKS,
-    VideoNetwork,
-    for_inference,
-    load_video_network,
-    random_tensors,
-)
+from lasvad.models.encoders.registry import find_encoder
 from lasvad.models.weights.checkpoints import WeightsError
 
 CPU = torch.device("cpu")
+NAMES = ["c3d-caffe", "i3d-inception", "i3d-resnet", "i3d-r50"]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -49,12 +45,12 @@ def noise(*shape):
 def load(name, tensors, folder):
     save_as_published(name, tensors, folder / "weights")
     try:
-        return load_video_network(name, folder / "weights")
+        return find_encoder(name).load(name, folder / "weights")
     finally:
         (folder / "weights").unlink()  # hundreds of megabytes, and pytest keeps its folders
 
 
-@pytest.fixture(scope="module", params=["c3d-caffe", "i3d-inception", "i3d-resnet", "i3d-r50"])
+@pytest.fixture(scope="module", params=NAMES)
 def case(request, tmp_path_factory):
     """A network, two clips, and the features that its plain form gives them."""
     name = request.param
@@ -85,16 +81,16 @@ def test_features_match_the_original_code(oracle, name, shared, tmp_path):
     network = load(name, tensors, tmp_path)
     with torch.no_grad():
         assert distance(network(clip)[0], expected) < 1e-4
-    assert distance(for_inference(network, CPU, torch.float32)(clip)[0], expected) < 1e-4
+    assert distance(network.for_inference(CPU, torch.float32)(clip)[0], expected) < 1e-4
     if oracle == "c3d-davidea":
-        caffe = for_inference(load("c3d-caffe", tensors, tmp_path), CPU, torch.float32)(clip)[0]
+        caffe = load("c3d-caffe", tensors, tmp_path).for_inference(CPU, torch.float32)(clip)[0]
         departure = facts["relative_l2_if_wrong"]["pool5 unpadded and rounded up, as in Caffe"]
         assert distance(caffe, expected) == pytest.approx(departure, abs=0.005)
 
 
 def test_networks_load_trainable_in_eval_mode(case):
-    name, network, _, features = case
-    assert features.shape == (2, VIDEO_NETWORKS[name].dim) == (2, network.dim)
+    _, network, _, features = case
+    assert features.shape == (2, network.dim)
     assert 0.1 < features.std() < 30
     assert not any(module.training for module in network.modules())
     assert all(weight.requires_grad and weight.device == CPU for weight in network.parameters())
@@ -103,7 +99,7 @@ def test_networks_load_trainable_in_eval_mode(case):
 def test_the_fast_form_agrees_when_threads_share_it(case):
     _, network, clips, features = case
     before = clips.clone()
-    encode = for_inference(network, CPU, torch.float32)
+    encode = network.for_inference(CPU, torch.float32)
     with ThreadPoolExecutor(2, initializer=torch.set_num_threads, initargs=(1,)) as pool:
         one_by_one = torch.cat(list(pool.map(encode, clips.split(1))))
     assert distance(one_by_one, features) < 1e-5
@@ -114,35 +110,36 @@ def test_the_fast_form_agrees_when_threads_share_it(case):
 def test_the_fast_form_agrees_without_onednn(case, monkeypatch):
     _, network, clips, features = case
     monkeypatch.setattr("platform.machine", lambda: "arm64")
-    assert distance(for_inference(network, CPU, torch.float32)(clips[:1]), features[:1]) < 1e-5
+    assert distance(network.for_inference(CPU, torch.float32)(clips[:1]), features[:1]) < 1e-5
 
 
 @pytest.mark.gpu
 def test_half_precision_agrees_on_a_gpu(case):
     _, network, clips, features = case
-    halves = for_inference(network, torch.device("cuda"), torch.float16)(clips)
+    halves = network.for_inference(torch.device("cuda"), torch.float16)(clips)
     assert functional.cosine_similarity(halves.float().cpu(), features).min() > 0.9999
 
 
 def test_the_fast_form_leaves_the_network_where_it_was(case):
     _, network, clips, features = case
-    elsewhere = for_inference(network, torch.device("meta"), torch.float16)(clips)
+    elsewhere = network.for_inference(torch.device("meta"), torch.float16)(clips)
     assert (elsewhere.shape, elsewhere.dtype) == (features.shape, torch.float16)
     assert {(weight.device, weight.dtype) for weight in network.parameters()} == {(CPU, torch.float32)}
 
 
 def test_the_smallest_clip_is_as_stated_and_trains(case):
     name, network, _, _ = case
-    spec = VIDEO_NETWORKS[name]
-    frames, size = spec.min_frames, spec.min_size
-    assert spec.accepts(frames, size)
-    assert not spec.accepts(frames - 1, size) and not spec.accepts(frames, size - 1)
-    assert spec.accepts(32, 224) != spec.fixed_clip
-    if spec.fixed_clip:
+    frames, size = network.min_frames, network.min_size
+    network.require_input(name, frames, size)
+    for smaller in ((frames - 1, size), (frames, size - 1)):
+        with pytest.raises(WeightsError, match="change clip_frames or crop_size"):
+            network.require_input(name, *smaller)
+    if network.fixed_clip:
         return
+    network.require_input(name, 32, 224)
     clip = noise(1, 3, frames, size, size)
     features = network(clip)
-    assert distance(for_inference(network, CPU, torch.float32)(clip), features.detach()) < 1e-5
+    assert distance(network.for_inference(CPU, torch.float32)(clip), features.detach()) < 1e-5
     assert torch.autograd.grad(features.sum(), next(network.parameters()))[0].any()
     for smaller in (clip[:, :, 1:], clip[..., 1:, 1:]):
         with pytest.raises(RuntimeError):
@@ -155,7 +152,7 @@ def test_i3d_r50_gives_what_pytorchvideo_classifies(tmp_path):
     torch.save({"epoch": 195, "cfg": "text", "model_state": original.state_dict()}, tmp_path / "r50.pyth")
     clip = noise(1, 3, 8, 64, 64)
     with torch.no_grad():
-        features = load_video_network("i3d-r50", tmp_path / "r50.pyth")(clip)
+        features = find_encoder("i3d-r50").load("i3d-r50", tmp_path / "r50.pyth")(clip)
         assert distance(original.blocks[-1].proj(features), original(clip)) < 1e-5
 
 
@@ -178,8 +175,8 @@ def test_keys_decide_whether_a_resnet_is_non_local(layout, blocks, tmp_path):
 def test_a_changed_network_can_be_saved_and_loaded_again(tmp_path):
     network = load("i3d-inception", random_tensors("i3d-inception", layout=1), tmp_path).train()
     network(noise(2, 3, 4, 32, 32))  # moves the batch norms' statistics
-    save_file(network.published_tensors(), tmp_path / "tuned.safetensors")
-    again = load_video_network("i3d-inception", tmp_path / "tuned.safetensors")
+    save_file(network.checkpoint(), tmp_path / "tuned.safetensors")
+    again = find_encoder("i3d-inception").load("i3d-inception", tmp_path / "tuned.safetensors")
     clip = noise(1, 3, 4, 32, 32)
     assert distance(again(clip), network.eval()(clip).detach()) < 1e-6
 
@@ -213,17 +210,12 @@ def test_weights_of_another_network_are_named(keys, message, tmp_path):
         load("i3d-r50", dict.fromkeys(keys, torch.zeros(1)), tmp_path)
 
 
-def test_an_unknown_name_lists_the_known(tmp_path):
-    with pytest.raises(WeightsError, match="'x3d'; use one of c3d, "):
-        load_video_network("x3d", tmp_path)
-
-
 def test_each_layout_is_told_from_the_others_by_its_keys():
-    layouts = {layout.description: layout for spec in VIDEO_NETWORKS.values() for layout in spec.layouts}
-    for layout in layouts.values():
+    layouts = [layout for name in NAMES for layout in find_encoder(name).layouts]
+    for layout in layouts:
         with torch.device("meta"):
-            keys = VideoNetwork(layout, 0).published_tensors()
-        assert next(other for other in layouts.values() if other.marker in keys) is layout
+            keys = LayoutEncoder(layout).checkpoint()
+        assert next(other for other in layouts if other.marker in keys) is layout
 
 
 def test_random_checkpoints_depend_on_the_seed_alone(tmp_path):
@@ -240,7 +232,7 @@ def test_pytorchvideo_is_imported_late_and_quietly_and_leaves_torch_as_it_was(re
 import sys, torch
 for name in {removed}:
     vars(torch.jit).pop(name, None)
-from lasvad.models.encoders import resnet, video
+from lasvad.models.encoders import pytorchvideo_models, resnet
 from lasvad.models.encoders.pytorchvideo_import import import_pytorchvideo
 assert "pytorchvideo" not in sys.modules
 before = dict(vars(torch.jit))

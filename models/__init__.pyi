@@ -1,0 +1,10 @@
+from .encoders.base import Encoder as Encoder
+from .encoders.base import Preprocessing as Preprocessing
+from .encoders.registry import register_encoder as register_encoder
+from .heads.base import Head as Head
+from .heads.base import HeadConfig as HeadConfig
+from .heads.base import HeadInputs as HeadInputs
+from .heads.base import Scores as Scores
+from .heads.registry import register_head as register_head
+from .registry import PluginError as PluginError
+from .registry import load_plugin as load_plugin
