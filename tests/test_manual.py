@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import click
@@ -42,8 +43,8 @@ def small_networks(tiny):
     shipped["c3d"] = small | {"base": "xd", "crops": 1, "segments": 2}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recipe, "shipped_recipes", lambda: shipped)
-        patch.setattr(job, "_DEFAULT_EPOCH_RANGE", (2, 2))
-        patch.setattr(job, "_DEFAULT_BACKBONE_EPOCHS", 1)
+        short = {"min": 2, "max": 2, "finetuning": 1}
+        patch.setattr(job, "load_config", partial(job.load_config, auto_epochs=short))
         yield
 
 

@@ -15,20 +15,26 @@ _SAME = 1e-5  # of a step's length: closer than this, steps differ by rounding a
 
 
 def cosine_kmeans(features: Tensor, mask: Tensor, cluster_counts: Tensor) -> Tensor:
-    """(B, T, D) and each video's k, (B,), to cluster numbers (B, T). Centres start evenly spaced in time."""
-    units = functional.normalize(features, dim=-1)
+    """Cluster each video's steps, (B, T, D), into its own k, (B,), and return cluster numbers, (B, T).
+
+    The centres start evenly spaced in time.
+    """
+    directions = functional.normalize(features, dim=-1)
     clusters = torch.arange(features.shape[1], device=features.device)
     # The earlier of two equal centres wins, whatever the rounding.
-    handicaps = (1e-6 * clusters).where(clusters < cluster_counts[:, None], torch.inf)
+    penalties = (1e-6 * clusters).where(clusters < cluster_counts[:, None], torch.inf)
     lengths = mask.sum(dim=1, keepdim=True)
     first_steps = ((2 * clusters + 1) * lengths // (2 * cluster_counts[:, None])).minimum(lengths - 1)
-    return _refined(units, mask, units.take_along_dim(first_steps[..., None], dim=1), handicaps, "cosine")
+    return _refined(
+        directions, mask, directions.take_along_dim(first_steps[..., None], dim=1), penalties, "cosine"
+    )
 
 
 @torch.no_grad()
 def two_means(features: Tensor, mask: Tensor, distance: Distance) -> Tensor:
-    """(B, T, D) to (B, T) bool, True in the second cluster, which is empty if all steps are equal.
+    """Split each video's steps, (B, T, D), in two, and mark the second cluster, (B, T) bool.
 
+    It is empty if all steps are equal.
     The centres start at the step furthest from the mean, and at the step furthest from that.
     """
     points = functional.normalize(features, dim=-1) if distance == "cosine" else features
@@ -45,15 +51,15 @@ def two_means(features: Tensor, mask: Tensor, distance: Distance) -> Tensor:
     return (assigned == 1) & mask & apart
 
 
-def _refined(points: Tensor, mask: Tensor, centres: Tensor, handicaps: Tensor, distance: Distance) -> Tensor:
-    """Lloyd's iterations from `centres`, (B, K, D). `handicaps`, (B, K), add to their distances."""
+def _refined(points: Tensor, mask: Tensor, centres: Tensor, penalties: Tensor, distance: Distance) -> Tensor:
+    """Run Lloyd's iterations from `centres`, (B, K, D). `penalties`, (B, K), add to their distances."""
     clusters = torch.arange(centres.shape[1], device=points.device)
     for _ in range(_ITERATIONS):
         if distance == "cosine":
             nearness = cosines(points, centres)
         else:  # minus the squared distance, but for a term that is the same for every centre
             nearness = 2 * points @ centres.mT - centres.square().sum(dim=2)[:, None]
-        assigned = (nearness - handicaps[:, None]).argmax(dim=2)
+        assigned = (nearness - penalties[:, None]).argmax(dim=2)
         members = (assigned[:, None] == clusters[:, None]) & mask[:, None]
         counts = members.sum(dim=2, keepdim=True)
         centres = torch.where(counts > 0, members.to(points.dtype) @ points / counts.clamp_min(1), centres)

@@ -41,14 +41,14 @@ class Mil(Head):
         return Scores(logits[..., 0].sigmoid())
 
     def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        scores, present, normal = map(
-            whole_batch, (self(features, mask).anomaly, mask.float(), labels[:, :1])
-        )
-        return ranking_loss(scores, present > 0, normal[:, 0] == 0, self.config)
+        scores = whole_batch(self(features, mask).anomaly)
+        whole_mask = whole_batch(mask.float()) > 0
+        anomalous = whole_batch(labels)[:, 0] == 0
+        return ranking_loss(scores, whole_mask, anomalous, self.config)
 
 
 def ranking_loss(scores: Tensor, mask: Tensor, anomalous: Tensor, config: MilConfig) -> dict[str, Tensor]:
-    """Each anomalous video's peak should top each normal video's by 1. `anomalous` is (B,) bool."""
+    """Ask each anomalous video's peak to top each normal video's by 1. `anomalous` is (B,) bool."""
     scores = scores.where(mask, 0)
     peaks = scores.amax(dim=1)
     pairs = anomalous[:, None] & ~anomalous

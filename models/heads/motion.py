@@ -8,7 +8,7 @@ from .sharing import Dropout
 
 
 def neighbour_change(steps: Tensor, mask: Tensor) -> Tensor:
-    """(B, T, D) to the same: how far each value is from its neighbours in time, on a square-root scale."""
+    """Measure how far each value of (B, T, D) is from its neighbours in time, on a square-root scale."""
     joined = mask[:, 1:, None].to(steps.dtype)
     changes = functional.pad(steps.diff(dim=1).abs() * joined, (0, 0, 1, 1))
     counts = functional.pad(joined, (0, 0, 1, 1))
@@ -17,17 +17,19 @@ def neighbour_change(steps: Tensor, mask: Tensor) -> Tensor:
 
 
 class Motion(nn.Module):
+    """Embeds the change of features that have been scaled to length one."""
+
     def __init__(self, dim: int, width: int, dropout: float) -> None:
         super().__init__()
         self.standardiser = Standardiser(dim)
         self.dropout = Dropout(dropout, whole_video=True)
         self.linear = nn.Linear(dim, width)
 
-    def fit(self, units: Tensor, mask: Tensor) -> None:
-        self.standardiser.fit(neighbour_change(units, mask), mask)
+    def fit(self, features: Tensor, mask: Tensor) -> None:
+        self.standardiser.fit(neighbour_change(features, mask), mask)
 
-    def forward(self, units: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Unit features (B, T, D) to a term for the head's steps, (B, T, width), and the pace, (B, T, 1)."""
+    def forward(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a term to add to the head's steps, (B, T, width), and the mean change, (B, T, 1)."""
         has_neighbours = mask[:, None, 1:2].any(dim=2, keepdim=True)
-        change = self.standardiser(neighbour_change(units, mask)) * has_neighbours
+        change = self.standardiser(neighbour_change(features, mask)) * has_neighbours
         return self.linear(self.dropout(change)), change.mean(dim=-1, keepdim=True)

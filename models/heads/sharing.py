@@ -31,7 +31,10 @@ _share: ContextVar[Share | None] = ContextVar("share", default=None)
 
 @contextmanager
 def sharing(share: Share | None) -> Iterator[None]:
-    """Inside, the batch's loss is the sum over processes of each one's loss times its `share.fraction`."""
+    """Tell the head which part of the batch this process has.
+
+    The batch's loss is the sum over processes of each one's loss times its `share.fraction`.
+    """
     token = _share.set(share)
     try:
         yield
@@ -40,7 +43,7 @@ def sharing(share: Share | None) -> Iterator[None]:
 
 
 def summed(values: Tensor) -> Tensor:
-    """Over all processes, without a gradient."""
+    """Add up `values` over all processes, without a gradient."""
     if _share.get() is not None:
         values = values.detach().clone()
         distributed.all_reduce(values)
@@ -48,7 +51,7 @@ def summed(values: Tensor) -> Tensor:
 
 
 def whole_batch(values: Tensor) -> Tensor:
-    """This process's (B, N) to every process's (total, N). Gradients reach its own rows."""
+    """Join every process's (B, N) into (total, N). Gradients reach this process's own videos."""
     if (share := _share.get()) is None:
         return values
     margins = (0, 0, share.start, share.total - share.end)
@@ -58,7 +61,7 @@ def whole_batch(values: Tensor) -> Tensor:
 
 
 class Dropout(nn.Module):
-    """Draws for the whole batch, so that a video's mask does not depend on how the batch is shared."""
+    """Dropout that draws for the whole batch, so a video's mask does not depend on how that is shared."""
 
     def __init__(self, rate: float, *, whole_video: bool = False) -> None:
         """With `whole_video`, a value of (B, T, D) that is dropped stays dropped at every step."""

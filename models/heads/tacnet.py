@@ -40,6 +40,8 @@ class TacnetConfig(HeadConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class TacnetScores(Scores):
+    """The scores, with the parts that the losses need."""
+
     logits: Tensor  # of `anomaly`, (B, T)
     video: Tensor  # (B,) in 0..1
 
@@ -77,17 +79,17 @@ class Tacnet(Head):
             self.motion.fit(unit_features(features, mask), mask)
 
     def _attention_logits(self, steps: Tensor) -> Tensor:
-        """(B, T, width) to (B, T, 1). Without attention, every step counts the same."""
+        """Weigh the steps, from (B, T, width) to (B, T, 1). Without attention, every step counts the same."""
         if self.content is None or self.salience is None:
             return torch.zeros_like(steps[..., :1])
         hidden = self.content(steps).tanh()
         return self.salience(hidden if self.gate is None else hidden * self.gate(steps).sigmoid())
 
     def forward(self, features: Tensor, mask: Tensor) -> TacnetScores:
-        units = unit_features(features, mask)
-        steps = self.temporal(self.dropout(self.standardiser(units)), mask)
+        unit_length = unit_features(features, mask)
+        steps = self.temporal(self.dropout(self.standardiser(unit_length)), mask)
         if self.motion is not None:
-            steps = steps + self.motion(units, mask)[0]
+            steps = steps + self.motion(unit_length, mask)[0]
         attention_logits = self._attention_logits(steps)
         attention = attention_logits[..., 0].masked_fill(~mask, -torch.inf).softmax(dim=1)
         bag = self.bag_classifier((attention[..., None] * steps).sum(dim=1))[:, 0].sigmoid()
@@ -113,12 +115,16 @@ class Tacnet(Head):
             targets = (scores.clusters & anomalous[:, None]).to(features.dtype)
             losses = functional.binary_cross_entropy_with_logits(scores.logits, targets, reduction="none")
             terms["segment"] = mean_over_steps(losses, mask).mean()
-        others = (getattr(config, f"{name}_weight") * terms[name] for name in terms if name != "video")
-        return {"loss": sum(others, terms["video"]), **terms}
+        loss = terms["video"] + config.range_weight * terms["range"]
+        loss = loss + config.entropy_weight * terms["entropy"]
+        loss = loss + config.sparsity_weight * terms["sparsity"]
+        if "segment" in terms:
+            loss = loss + config.segment_weight * terms["segment"]
+        return {"loss": loss, **terms}
 
 
 def higher_cluster(steps: Tensor, scores: Tensor, mask: Tensor, distance: Distance) -> tuple[Tensor, Tensor]:
-    """Of two clusters of `steps`, (B, T, D): the one with the higher mean score, (B, T) bool, and that mean.
+    """Split `steps`, (B, T, D), in two. Return the cluster of higher mean score, (B, T), and that mean.
 
     A video whose steps are all alike has one cluster, which gives the mean but marks no step.
     """
@@ -130,13 +136,13 @@ def higher_cluster(steps: Tensor, scores: Tensor, mask: Tensor, distance: Distan
 
 
 def range_loss(scores: Tensor, mask: Tensor, anomalous: Tensor) -> Tensor:
-    """A normal video's scores, (B, T), should be level, and an anomalous one's should span 0 to 1."""
+    """Ask a normal video's scores, (B, T), to be level, and an anomalous one's to span 0 to 1."""
     spread = scores.where(mask, 0).amax(dim=1) - scores.where(mask, 1).amin(dim=1)
     return (1 - spread).where(anomalous, spread).mean()
 
 
 def score_entropy(scores: Tensor, mask: Tensor, bins: int) -> Tensor:
-    """(B, T) to (B,): the entropy, in bits, of each video's histogram of scores.
+    """Return the entropy in bits, (B,), of the histogram of each video's scores, (B, T).
 
     Counting has no gradient, so each score is split between its two nearest bins, by how near their centres
     are. For scores at the centres, this is the plain histogram.

@@ -7,10 +7,9 @@ import numpy as np
 from .events import Event
 from .video_scores import VideoScores
 
-_NORMAL_VIDEOS_BELOW_THRESHOLD = 0.9
-
 
 def hours(videos: Sequence[VideoScores]) -> float:
+    """Add up the videos' lengths, in hours."""
     return sum(float(np.ptp(video.timeline.seconds)) for video in videos) / 3600
 
 
@@ -19,14 +18,20 @@ def alarm_threshold(
     anomalous: Sequence[VideoScores],
     most_per_hour: float,
     find_events: Callable[[VideoScores, float], list[Event]],
+    *,
+    silent_fraction: float,
+    preferred: float,
 ) -> tuple[float, float]:
-    """A threshold that keeps the normal videos to that many events an hour, and their rate at it.
+    """Return a threshold that keeps the normal videos to that many events an hour, and their rate at it.
 
-    Nine in ten of them stay silent, and it is higher still, up to 0.5, where the anomalous ones leave room.
+    At least `silent_fraction` of them stay silent. The threshold is higher still, up to `preferred`, where
+    the anomalous videos leave room.
     """
-    quiet = float(np.quantile([video.scores.max() for video in normal], _NORMAL_VIDEOS_BELOW_THRESHOLD))
+    silent = float(np.quantile([video.scores.max() for video in normal], silent_fraction))
     typical_peak = float(np.median([video.scores.max() for video in anomalous]))
-    threshold, allowed = max(quiet, min(0.5, (quiet + typical_peak) / 2)), int(most_per_hour * hours(normal))
+    halfway = (silent + typical_peak) / 2
+    threshold = max(silent, min(preferred, halfway))
+    allowed = int(most_per_hour * hours(normal))
     while True:
         peaks = sorted(event.peak_score for video in normal for event in find_events(video, threshold))
         if len(peaks) <= allowed:

@@ -1,5 +1,6 @@
 """Training settings, and the presets that hold the paper's. docs/train.md lists them all."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     create_model,
@@ -38,7 +40,7 @@ class BackboneConfig(_Section):
     learning_rate: PositiveFloat | None = None
     """Unset: one that suits the encoder."""
     epochs: PositiveInt | None = None
-    """Unset: the head's `epochs` if those are given, else 5."""
+    """Unset: the head's `epochs` if those are given, else `auto_epochs.finetuning`."""
     batch_size: int = Field(default=8, ge=2)
     segments: int = Field(default=32, ge=1, le=1024)
     jitter: float = Field(default=1.0, ge=0, le=1)
@@ -51,6 +53,42 @@ class BackboneConfig(_Section):
     always_keep: bool = False
 
 
+class AutoEpochsConfig(_Section):
+    """How many epochs a run takes when `epochs` is unset."""
+
+    updates: PositiveInt = 400
+    """Epochs are counted to give about this many optimiser steps, within `min` and `max`."""
+    min: PositiveInt = 5
+    max: PositiveInt = 200
+    finetuning: PositiveInt = 5
+
+
+class CalibrationConfig(_Section):
+    """The first epochs of a head that has calibration parameters, in which only those train."""
+
+    updates: NonNegativeInt = 40
+    """About how many optimiser steps they take, which is never more than half of training."""
+    learning_rate: PositiveFloat = 0.05
+
+
+class SelectionConfig(_Section):
+    """What a later epoch needs in order to replace the calibrated head. Either is enough."""
+
+    noise_margin: NonNegativeFloat = 0.7
+    """A gain of this times `sqrt(auc * (1 - auc) / videos)`: about the standard error of a gap in AUC."""
+    loss_ratio: float = Field(default=0.75, ge=0, le=1)
+    """A validation loss below this share of the calibrated head's, with no fall in AUC."""
+
+
+class ThresholdConfig(_Section):
+    """The least that the alarm threshold can be, before `false_alarms_per_hour` raises it."""
+
+    silent_fraction: float = Field(default=0.9, ge=0, le=1)
+    """The share of normal validation videos that must score below it throughout."""
+    preferred: float = Field(default=0.5, ge=0, le=1)
+    """It rises as far as this where the anomalous videos' peaks leave room."""
+
+
 class CommonConfig(_Section):
     """The settings that every head shares."""
 
@@ -58,18 +96,28 @@ class CommonConfig(_Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     epochs: PositiveInt | None = None
     """Unset: as many as suit the size of the dataset."""
+    auto_epochs: AutoEpochsConfig = AutoEpochsConfig()
     batch_size: int = Field(default=64, ge=2)
     learning_rate: PositiveFloat | None = None
     """Unset: one that suits the head and the features."""
     decay_epochs: list[PositiveInt] = []
-    """After each of these, every learning rate falls to a tenth."""
+    """After each of these, every learning rate is multiplied by `decay_factor`."""
+    decay_factor: float = Field(default=0.1, gt=0, le=1)
     weight_decay: NonNegativeFloat = 0.01
+    gradient_norm_limit: PositiveFloat = 5.0
     average_weights: bool = True
     max_steps: int = Field(default=256, ge=2, le=1024)
     """Training pools longer videos to this many steps; scoring reads them in chunks of it."""
+    standardise_videos: PositiveInt = 128
+    """How many training videos the features' mean and spread are measured on."""
+    calibration: CalibrationConfig = CalibrationConfig()
+    selection: SelectionConfig = SelectionConfig()
     val_fraction: float = Field(default=0.2, gt=0, lt=1)
     false_alarms_per_hour: NonNegativeFloat = 3.0
     """The most that the alarm threshold allows on normal validation video."""
+    threshold: ThresholdConfig = ThresholdConfig()
+    checkpoint_seconds: NonNegativeFloat | None = None
+    """The time between checkpoints. Unset: as often as costs little."""
     finetune: bool = False
     backbone: BackboneConfig = BackboneConfig()
     events: EventConfig = EventConfig()
@@ -135,6 +183,31 @@ def load_config(config: ConfigLike | None = None, preset: str | None = None, **o
     return TrainConfig.model_validate(values)
 
 
+def resolve_config(
+    config: TrainConfig, sample_count: int, aligned: bool, backbone_learning_rate: float
+) -> TrainConfig:
+    """Return the config that a run records: with what was unset filled in, and no other head's section.
+
+    `backbone_learning_rate` is the encoder's default.
+    """
+    auto, head = config.auto_epochs, config.head_class
+    epochs = round(auto.updates / math.ceil(sample_count / config.batch_size))
+    epochs = min(max(epochs, auto.min), auto.max)
+    learning_rate = head.learning_rate
+    if aligned and head.aligned_learning_rate:
+        learning_rate = head.aligned_learning_rate
+    backbone = {
+        "epochs": config.backbone.epochs or config.epochs or auto.finetuning,
+        "learning_rate": config.backbone.learning_rate or backbone_learning_rate,
+    }
+    values = {name: getattr(config, name) for name in CommonConfig.model_fields}
+    values["epochs"] = config.epochs or epochs
+    values["learning_rate"] = config.learning_rate or learning_rate
+    values["backbone"] = config.backbone.model_copy(update=backbone)
+    values[config.head] = config.head_config
+    return TrainConfig.model_validate(values)
+
+
 def _find_head(name: str) -> type[Head]:
     head = HEADS.find(name)
     if head is None:
@@ -179,6 +252,8 @@ def _every_setting() -> type[BaseModel]:
 def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for name, value in changes.items():
-        nested = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
-        merged[name] = _merged(base[name], value) if nested else value
+        if isinstance(value, Mapping) and isinstance(base.get(name), Mapping):
+            merged[name] = _merged(base[name], value)
+        else:
+            merged[name] = value
     return merged

@@ -9,7 +9,7 @@ from ...data.store.store import Store
 
 
 def inspect(path: PathLike) -> dict[str, Any]:
-    """A summary of a store or a run, ready for JSON."""
+    """Summarise a store or a run, ready for JSON."""
     folder = Path(path)
     store = Store(folder, missing_ok=True)
     if store or store.damaged_shards:

@@ -1,4 +1,4 @@
-"""What a run remembers of the videos it learnt from: enough to know them again under any name."""
+"""What a run reseen of the videos it learnt from: enough to know them again under any name."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -17,6 +17,8 @@ _COPY_LENGTH_RATIO = 0.01
 
 
 class SeenVideo(BaseModel):
+    """What a run keeps of one video."""
+
     labels: list[str]
     frame_count: int
     sha256: str
@@ -45,12 +47,12 @@ def seen_videos(videos: Sequence[Video], store: Store) -> dict[str, SeenVideo]:
     return {video.id: SeenVideo.of(video, store[video.id]) for video in videos}
 
 
-def seen_in_training(members: dict[str, SeenVideo], candidates: dict[str, SeenVideo]) -> dict[str, str]:
-    """For each candidate that is a member, or a near copy of one, that member's id."""
-    member_ids = list(members)
-    by_content = {member.sha256: member_id for member_id, member in members.items()}
-    lengths = np.array([member.frame_count for member in members.values()])
-    sketches = np.array([member.sketch for member in members.values()])
+def seen_in_training(seen: dict[str, SeenVideo], candidates: dict[str, SeenVideo]) -> dict[str, str]:
+    """Map the id of each candidate that was seen, or is a near copy of a seen video, to that video's."""
+    seen_ids = list(seen)
+    by_content = {video.sha256: seen_id for seen_id, video in seen.items()}
+    lengths = np.array([video.frame_count for video in seen.values()])
+    sketches = np.array([video.sketch for video in seen.values()])
     shared = {}
     for video_id, candidate in candidates.items():
         alike = np.flatnonzero(np.abs(lengths - candidate.frame_count) <= _COPY_LENGTH_RATIO * lengths)
@@ -58,5 +60,5 @@ def seen_in_training(members: dict[str, SeenVideo], candidates: dict[str, SeenVi
         if candidate.sha256 in by_content:
             shared[video_id] = by_content[candidate.sha256]
         elif len(copies):
-            shared[video_id] = member_ids[copies[0]]
+            shared[video_id] = seen_ids[copies[0]]
     return shared

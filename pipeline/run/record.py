@@ -36,6 +36,8 @@ _INPUT_TEXTS = "inputs.texts"
 
 
 class Finetuning(BaseModel):
+    """How finetuning went."""
+
     epoch: int
     """The epoch whose weights were kept; 0 if none beat the frozen model, which was kept instead."""
     steps: int
@@ -47,6 +49,8 @@ class Finetuning(BaseModel):
 
 
 class Outcome(BaseModel):
+    """What a finished run kept, and how that did on validation."""
+
     epoch: int
     """The epoch on frozen features whose weights were kept or finetuned; 0 is the untrained head."""
     validation: dict[str, float | None]
@@ -68,13 +72,15 @@ class Outcome(BaseModel):
 
 
 class RunRecord(BaseModel):
+    """The content of `run.json`."""
+
     format_version: int = FORMAT_VERSION
     config: TrainConfig
     recipe: dict[str, Any]
     dim: int
     aligned: bool
     text_temperature: float = CLIP_TEXT_TEMPERATURE
-    """The encoder's, where the features are aligned with its texts."""
+    """The encoder's, where the head uses texts that the features are aligned with."""
     classes: Descriptions
     outcome: Outcome | None = None
     """None until training has finished."""
@@ -89,7 +95,8 @@ class RunRecord(BaseModel):
                 f"{run}: no run here ({RECORD_FILE} is missing); give the folder that `train` wrote"
             )
         values = read_record(run)
-        if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
+        version = values.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"{path}: run format {version} is newer than this lasvad reads; upgrade lasvad")
         if isinstance(values.get("config"), dict):
             values["config"] = _recorded_config(values["config"], path)

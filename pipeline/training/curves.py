@@ -11,13 +11,16 @@ from ..run.record import METRICS_FILE, TENSORBOARD_FOLDER
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
 
-Row = dict[str, Any]
+EpochLog = dict[str, Any]
+"""One line of the metrics file: the `epoch`, its `train` losses and its `val` figures."""
 
 
 class Curves:
+    """Collects the epochs of every stage, and writes them into the run's folder."""
+
     def __init__(self, run: Path) -> None:
         self._run = run
-        self._rows: dict[str, list[Row]] = {}
+        self._rows: dict[str, list[EpochLog]] = {}
 
     @cached_property
     def _board(self) -> "SummaryWriter":
@@ -29,7 +32,8 @@ class Curves:
             earlier.unlink()
         return SummaryWriter(str(folder), flush_secs=10)
 
-    def update(self, stage: str, history: list[Row]) -> None:
+    def update(self, stage: str, history: list[EpochLog]) -> None:
+        """Add the epochs of `history` that are new."""
         rows = self._rows.setdefault(stage, [])
         for row in history[len(rows) :]:
             rows.append({"stage": stage, **row})
@@ -40,6 +44,7 @@ class Curves:
                         self._board.add_scalar(f"{group}/{name}", value, row["epoch"])
 
     def save(self) -> None:
+        """Write the metrics file."""
         lines = (f"{json.dumps(row)}\n" for rows in self._rows.values() for row in rows)
         write_bytes(self._run / METRICS_FILE, "".join(lines).encode())
 

@@ -28,13 +28,14 @@ from ..detection.video_scores import VideoScores
 from ..run.config import BackboneConfig
 from ..run.record import FINETUNE_CHECKPOINT_FILE, RunRecord
 from .selection import chosen_finetuning_epoch
-from .stage import Batch, Stage, balanced_batches, batches_per_epoch, label_rows
+from .stage import Batch, Stage, balanced_batches, batches_per_epoch, label_matrix
 from .validation import Validation, Validator
 
 log = logging.getLogger(__name__)
 
 
 def draw_augmentation(config: BackboneConfig, crops: int, random: np.random.Generator) -> Augmentation:
+    """Draw how one video is varied for one step."""
     brightness, contrast = random.uniform(1 - config.lighting, 1 + config.lighting, 2).tolist()
     return Augmentation(
         config.segments,
@@ -50,7 +51,10 @@ def draw_augmentation(config: BackboneConfig, crops: int, random: np.random.Gene
 
 
 class FinetuneStage(Stage):
-    """Epoch 0 is the frozen model: `head` has been trained on the features that `validator` has stored."""
+    """Trains the head together with the backbone's last blocks.
+
+    Epoch 0 is the frozen model: `head` has been trained on the features that `validator` has stored.
+    """
 
     name = "finetune"
     checkpoint_file = FINETUNE_CHECKPOINT_FILE
@@ -73,12 +77,14 @@ class FinetuneStage(Stage):
         self.model["backbone"] = self.backbone.tail
         self.scales_loss = self.backbone.dtype == torch.float16
         self.remedy = f"a backbone.learning_rate below {config.learning_rate}"
-        self.remedy += ", or backbone.precision: bfloat16" * self.scales_loss
+        if self.scales_loss:
+            self.remedy += ", or backbone.precision: bfloat16"
         self._tail = self.ranks.parallel(self.backbone.tail)
-        self._frozen_head, self._rates = head, [record.config.learning_rate, config.learning_rate]
-        self._videos, self._labels = videos, label_rows(videos, list(record.classes))
+        self._frozen_head = head
+        self._rates = [record.config.learning_rate, config.learning_rate]
+        self._videos, self._labels = videos, label_matrix(videos, list(record.classes))
         self._recipe, self._decoder, self._validator = encoder.recipe, decoder, validator
-        self._members = record.train | record.val
+        self._seen = record.train | record.val
         self._known: dict[str, Source] = {}
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:
@@ -88,25 +94,26 @@ class FinetuneStage(Stage):
         return self._rates
 
     def batches(self, random: np.random.Generator, skipped: int) -> Generator[Batch | None]:
-        # Drawn for every video, readable or not, so that one's failure changes nothing for the others.
-        plan = balanced_batches(self._labels[:, 0].bool().numpy(), self._config.batch_size, random)
-        share = self.ranks.share(plan.shape[1])
-        steps = []
-        for numbers in plan.tolist():
-            drawn = [(n, draw_augmentation(self._config, self._recipe.crops, random)) for n in numbers]
-            steps.append(
-                {
-                    Request(video, augmentation, self._known.get(video.id)): number
-                    for number, augmentation in drawn[share.start : share.end]
-                    if (video := self._videos[number]).id not in self.failed
-                }
-            )
-        steps = steps[skipped:]
+        is_normal = self._labels[:, 0].bool().numpy()
+        plan = balanced_batches(is_normal, self._config.batch_size, random)
+        steps = [self._requests(numbers, random) for numbers in plan.tolist()][skipped:]
         with load_clips(
             [list(step) for step in steps], self._recipe, self.head.device, self._decoder
         ) as loaded:
             for step, clips in zip(steps, loaded, strict=False):
                 yield self._batch(step, clips)
+
+    def _requests(self, numbers: list[int], random: np.random.Generator) -> dict[Request, int]:
+        """Return what this process must decode of a batch of videos, each with its video's number."""
+        # Drawn for every video, readable or not, so that one's failure changes nothing for the others.
+        augmentations = [draw_augmentation(self._config, self._recipe.crops, random) for _ in numbers]
+        share = self.ranks.share(len(numbers))
+        requests = {}
+        for place in range(share.start, share.end):
+            video = self._videos[numbers[place]]
+            if video.id not in self.failed:
+                requests[Request(video, augmentations[place], self._known.get(video.id))] = numbers[place]
+        return requests
 
     def _batch(self, numbers: dict[Request, int], clips: Clips) -> Batch | None:
         attempts = []
@@ -117,7 +124,7 @@ class FinetuneStage(Stage):
                 attempts.append(outcome.attempt)
                 self._known[request.video.id] = outcome.attempt.source
         self._share_failures()
-        parts = self.ranks.gathered([(a.request.video.id, len(a.clips)) for a in attempts])
+        parts = self.ranks.gathered([(attempt.request.video.id, len(attempt.clips)) for attempt in attempts])
         if not all(parts):
             return None
         edges = [0, *accumulate(map(len, parts))]
@@ -166,7 +173,7 @@ class FinetuneStage(Stage):
         return replace(validation, frozen=(frozen.selection_score, frozen.loss))
 
     def _scores(self, head: Head, tail: nn.Module) -> Iterator[VideoScores]:
-        """Of this process's validation videos, each alone, so that the order in which they finish is moot."""
+        """Score this process's validation videos, each alone, so that their order of finishing is moot."""
         videos = {video.id: video for video in self._validator.own_videos if video.id not in self.failed}
         with encode_videos(list(videos.values()), self.backbone.encoder(tail), self._decoder) as events:
             for event in events:
@@ -181,7 +188,8 @@ class FinetuneStage(Stage):
         return chosen_finetuning_epoch(history, self._config.always_keep)
 
     def _unchanged(self, video: Video, fingerprint: Fingerprint) -> bool:
-        if not (same := fingerprint.sha256 == self._members[video.id].sha256):
+        same = fingerprint.sha256 == self._seen[video.id].sha256
+        if not same:
             self._leave_out(video, f"{video.path}: it has changed since training began; restore it")
         return same
 

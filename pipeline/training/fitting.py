@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import cast
 
 from ...data.datasets.video import Video
-from ...data.errors import some_of
+from ...data.errors import InputError, some_of
 from ...data.files.atomic import atomic_path
 from ...data.store.store import Store
 from ...extract.recipe import RANDOM
 from ...extract.weights import FINETUNED_FILE, ORIGINAL_FILE
 from ...models.heads.base import Head
+from ...models.heads.checks import check_head
+from ...models.registry import PluginError
 from ...models.weights.checkpoints import file_sha256
 from ..features import FeatureSource
 from ..run.leakage import seen_in_training
@@ -33,7 +35,7 @@ from .finetuning import FinetuneStage
 from .frozen import FrozenStage
 from .ranks import Ranks
 from .samples import Samples
-from .trainer import Fit, Trainer
+from .trainer import Fit, Trainer, seeded
 from .validation import Validator
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Fitting:
+    """Trains the run that `record` describes, once its videos' features are in `store`."""
+
     run: Path
     record: RunRecord
     source: FeatureSource
@@ -74,34 +78,27 @@ class Fitting:
             self.store, self.train_videos, list(record.classes), config.max_steps, device, cache_gb
         )
         head = build_head(config, record.head_inputs(texts))
-        head.to(device).fit_inputs(*samples.overview())
+        head.to(device).fit_inputs(*samples.overview(config.standardise_videos))
+        try:
+            with seeded(config.seed, device):
+                check_head(head, *samples.small_batch(config.seed).inputs)
+        except PluginError as error:
+            raise InputError(f"the head '{config.head}': {error}; correct its code") from error
         self.ranks.from_lead(lambda: record.write(self.run))
         return FrozenStage(head, samples, validator.of_stored, config, self.ranks)
 
     def _finish(self, frozen: Fit, stage: FinetuneStage | None, tuned: Fit | None) -> Outcome:
-        """The record comes last but for the checkpoints, so a run killed before it resumes to this point."""
+        """Write the kept model and the outcome.
+
+        The record comes last but for the checkpoints, so a run killed before it resumes to this point.
+        """
         run, record = self.run, self.record
         kept, finetuning = frozen, None
         if stage and tuned:
-            best = max(
-                tuned.history[1:], key=lambda validation: (validation.selection_score, -validation.loss)
-            )
-            finetuning = Finetuning(
-                epoch=tuned.epoch,
-                steps=tuned.updates,
-                frozen_validation=tuned.history[0].figures,
-                finetuned_validation=(tuned.history[tuned.epoch] if tuned.epoch else best).figures,
-                frozen_weights_sha256=record.recipe["weights_sha256"],
-                failed=stage.failed,
-            )
+            finetuning = self._finetuning_outcome(stage, tuned)
+            self._save_backbone(stage, tuned)
             if tuned.epoch:
                 kept = tuned
-                stage.backbone.tail.load_state_dict(tuned.model["backbone"].state_dict())
-                save_tensors(run / FINETUNED_FILE, stage.backbone.checkpoint())
-                record.recipe = record.recipe | {"weights_sha256": file_sha256(run / FINETUNED_FILE)}
-            elif self.source.runtime.weights not in (None, RANDOM):  # so the run never needs them again
-                with atomic_path(run / ORIGINAL_FILE) as partial:
-                    shutil.copyfile(self.source.encoder.weights_file(), partial)
         validation = kept.history[kept.epoch]
         record.outcome = Outcome(
             epoch=frozen.epoch,
@@ -117,3 +114,28 @@ class Fitting:
         for name in (FINETUNE_CHECKPOINT_FILE, CHECKPOINT_FILE):
             (run / name).unlink(missing_ok=True)
         return record.outcome
+
+    def _finetuning_outcome(self, stage: FinetuneStage, tuned: Fit) -> Finetuning:
+        if tuned.epoch:
+            finetuned = tuned.history[tuned.epoch]
+        else:
+            finetuned = max(tuned.history[1:], key=lambda validation: validation.sort_key)
+        return Finetuning(
+            epoch=tuned.epoch,
+            steps=tuned.updates,
+            frozen_validation=tuned.history[0].figures,
+            finetuned_validation=finetuned.figures,
+            frozen_weights_sha256=self.record.recipe["weights_sha256"],
+            failed=stage.failed,
+        )
+
+    def _save_backbone(self, stage: FinetuneStage, tuned: Fit) -> None:
+        """Write the finetuned backbone and record its identity, or else copy the user's own weights."""
+        run, record = self.run, self.record
+        if tuned.epoch:
+            stage.backbone.tail.load_state_dict(tuned.model["backbone"].state_dict())
+            save_tensors(run / FINETUNED_FILE, stage.backbone.checkpoint())
+            record.recipe = record.recipe | {"weights_sha256": file_sha256(run / FINETUNED_FILE)}
+        elif self.source.runtime.weights not in (None, RANDOM):  # so the run never needs them again
+            with atomic_path(run / ORIGINAL_FILE) as partial:
+                shutil.copyfile(self.source.encoder.weights_file(), partial)

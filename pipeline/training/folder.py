@@ -10,20 +10,24 @@ from ...data.files.atomic import remove_abandoned_partials, visible_entries
 from ...data.files.ownership import locked
 from ...data.files.settings import differences
 from ...extract.weights import RECORD_FILE
+from ..run.config import CommonConfig
 from ..run.record import CHECKPOINT_FILE, FEATURES_FOLDER, FINETUNE_CHECKPOINT_FILE, WEIGHTS_FILE, RunRecord
 
 
 @contextmanager
 def claim_run(run: Path) -> Iterator[RunRecord | None]:
-    """Locks the folder, and gives its record if there is finished or resumable work to go with it."""
+    """Lock the folder, and give its record if there is finished or resumable work to go with it."""
     others = [entry.name for entry in visible_entries(run) if entry.name != FEATURES_FOLDER]
     if others and RECORD_FILE not in others:
         raise InputError(f"{run}: already holds {some_of(others)}; train into a new or empty folder")
     with locked(run):
         remove_abandoned_partials(run, age_seconds=0)
         earlier = RunRecord.read(run) if (run / RECORD_FILE).exists() else None
-        work = [WEIGHTS_FILE] if earlier and earlier.outcome else [CHECKPOINT_FILE, FINETUNE_CHECKPOINT_FILE]
-        yield earlier if any((run / name).exists() for name in work) else None
+        if earlier and earlier.outcome:
+            has_work = (run / WEIGHTS_FILE).exists()
+        else:
+            has_work = (run / CHECKPOINT_FILE).exists() or (run / FINETUNE_CHECKPOINT_FILE).exists()
+        yield earlier if has_work else None
 
 
 def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: Mapping[str, str]) -> None:
@@ -44,9 +48,15 @@ def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: M
 
 
 def _settings(record: RunRecord) -> dict[str, Any]:
+    """Return the settings that decide the run's result."""
     config = record.config
-    unused: dict[str, Any] = {name: True for name in config.model_extra or {} if name != config.head}
-    return config.model_dump(mode="json", exclude=unused | {"backbone": {"chunk_size"}})
+    settings = config.model_dump(mode="json", include=set(CommonConfig.model_fields) | {config.head})
+    del settings["auto_epochs"]  # the epochs that it gave are recorded
+    del settings["checkpoint_seconds"]
+    del settings["backbone"]["chunk_size"]  # it changes only the rounding
+    if not config.finetune:
+        del settings["backbone"]
+    return settings
 
 
 def _video_changes(earlier: RunRecord, record: RunRecord, failed: Mapping[str, str]) -> list[str]:

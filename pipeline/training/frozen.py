@@ -13,13 +13,13 @@ from ..run.record import CHECKPOINT_FILE
 from .ranks import Ranks
 from .samples import Samples
 from .selection import chosen_epoch
-from .stage import QUICK_LEARNING_RATE, Batch, Stage
+from .stage import Batch, Stage
 from .validation import Validation
-
-_CALIBRATION_UPDATES = 40
 
 
 class FrozenStage(Stage):
+    """Trains the head alone. Its calibration parameters, if it has any, go first."""
+
     name = "train"
     checkpoint_file = CHECKPOINT_FILE
 
@@ -36,15 +36,24 @@ class FrozenStage(Stage):
         self.graphable = head.graphable
         self.remedy = f"a learning_rate below {config.learning_rate}"
         self._samples, self._validate = samples, validate
-        self._batch_size, self._learning_rate = config.batch_size, config.learning_rate
-        needed = math.ceil(_CALIBRATION_UPDATES / self.batch_count)
-        self._calibration_epochs = min(needed, self.epochs // 2) if head.calibration_parameters() else 0
+        self._config, self._learning_rate = config, config.learning_rate
+        self._calibration_epochs = 0
+        if head.calibration_parameters():
+            needed = math.ceil(config.calibration.updates / self.batch_count)
+            self._calibration_epochs = min(needed, self.epochs // 2)
+
+    def parameter_groups(self) -> list[list[nn.Parameter]]:
+        calibration = self.head.calibration_parameters()
+        calibration_ids = {id(parameter) for parameter in calibration}
+        others = [parameter for parameter in self.head.parameters() if id(parameter) not in calibration_ids]
+        return [others, calibration]
 
     def learning_rates(self, epoch: int) -> list[float]:
-        return [self._learning_rate if epoch > self._calibration_epochs else 0, QUICK_LEARNING_RATE]
+        rate = self._learning_rate if epoch > self._calibration_epochs else 0
+        return [rate, self._config.calibration.learning_rate]
 
     def batches(self, random: np.random.Generator, skipped: int) -> Generator[Batch]:
-        return self._samples.epoch(self._batch_size, random, skipped, self.ranks)
+        return self._samples.epoch(self._config.batch_size, random, skipped, self.ranks)
 
     def backward(self, scale: Callable[[Tensor], Tensor], *inputs: Tensor) -> dict[str, Tensor]:
         terms = self.losses(*inputs)
@@ -55,4 +64,4 @@ class FrozenStage(Stage):
         return self._validate(cast(Head, model["head"]))
 
     def chosen_epoch(self, history: Sequence[Validation]) -> int:
-        return chosen_epoch(history, self._calibration_epochs)
+        return chosen_epoch(history, self._calibration_epochs, self._config.selection)

@@ -9,8 +9,9 @@ Step = Callable[..., dict[str, Tensor]]
 
 
 class GraphedStep:
-    """A head's step is a thousand small kernels, which Python launches slower than a GPU runs them.
+    """Runs a training step as a CUDA graph, one for each shape of batch.
 
+    A head's step is a thousand small kernels, which Python launches slower than a GPU runs them.
     The first call with each shape runs as it is, the second is recorded, and the rest are replayed.
     `step` must not wait for the GPU or branch on a tensor's value.
     """
@@ -23,7 +24,7 @@ class GraphedStep:
         self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], dict[str, Tensor]]] = {}
 
     def __call__(self, settings: Hashable, *batch: Tensor) -> dict[str, Tensor]:
-        """`settings` stands for the Python values that the step reads, which a graph would freeze."""
+        """Take a step. `settings` stands for the Python values that it reads, which a graph would freeze."""
         key = settings, *(tensor.shape for tensor in batch)
         with torch.cuda.device(self._device):
             if key not in self._seen:
@@ -41,7 +42,7 @@ class GraphedStep:
             return dict(zip(outputs, torch.stack(list(outputs.values())), strict=True))
 
     def _warm_up(self, batch: tuple[Tensor, ...]) -> dict[str, Tensor]:
-        """On the recording's stream, so that libraries set up their workspaces for it beforehand."""
+        """Take a plain step on the recording's stream, so that libraries set up their workspaces for it."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             outputs = self._step(*batch)

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ...data.datasets.classes import describe
 from ...data.datasets.description_files import Descriptions, read_descriptions
 from ...data.datasets.labels import NORMAL, class_key
@@ -21,28 +19,24 @@ from ...data.store.spec import require_spec
 from ...data.store.store import Store, first_shard_spec
 from ...extract.distributed.parts import balanced_parts
 from ...extract.job import Extraction
-from ...extract.recipe import RecipeLike, weights_errors
+from ...extract.recipe import RecipeLike
 from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
-from ...models.encoders.clip import is_plain_vit
 from ..features import FeatureSource, open_store, readable
-from ..run.config import ConfigLike, TrainConfig, load_config
+from ..run.config import ConfigLike, TrainConfig, load_config, resolve_config
 from ..run.leakage import seen_videos
 from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
 from .fitting import Fitting
 from .folder import claim_run, require_same_run
 from .ranks import Ranks, join
-from .stage import batches_per_epoch
 
 log = logging.getLogger(__name__)
-
-_DEFAULT_UPDATES = 400
-_DEFAULT_EPOCH_RANGE = (5, 200)
-_DEFAULT_BACKBONE_EPOCHS = 5
 
 
 @dataclass(frozen=True)
 class Training:
+    """What `train` returns."""
+
     run: Path
     outcome: Outcome
     train_videos: int
@@ -53,6 +47,19 @@ class Training:
     def to_json(self) -> dict[str, Any]:
         counts = {"train_videos": self.train_videos, "val_videos": self.val_videos}
         return {"run": str(self.run), **self.outcome.to_json(), **counts, "failed": self.failed}
+
+
+@dataclass(frozen=True)
+class _Split:
+    """The videos that a run learns from and selects on."""
+
+    dataset_name: str
+    train: list[Video]
+    val: list[Video]
+
+    def require_both_kinds(self) -> None:
+        require_both_kinds(self.train, self.dataset_name, "readable training")
+        require_both_kinds(self.val, self.dataset_name, "readable validation")
 
 
 def train(
@@ -88,92 +95,125 @@ def train(
     Under `torchrun`, every process makes this call and they share the work.
     """
     run, name = Path(output), dataset_name(dataset)
-    backbone = None if blocks is None else {"blocks": blocks}
-    settings = load_config(
-        config, preset, head=head, finetune=finetune, backbone=backbone, epochs=epochs, seed=seed
-    )
-    if blocks is not None and not settings.finetune:
-        raise InputError("--blocks says how much of the backbone to finetune; add --finetune")
-    train_videos, val_videos = training_split(
-        read_dataset(dataset, normal=normal, fps=fps), name, settings.val_fraction, settings.seed
-    )
-    classes = _classes(train_videos, descriptions)
-    recipe_options = {"crops": crops, "stride_seconds": stride_seconds, "fast": fast}
+    cache = run / FEATURES_FOLDER
+    settings = _settings(config, preset, blocks, head=head, finetune=finetune, epochs=epochs, seed=seed)
+    videos = read_dataset(dataset, normal=normal, fps=fps)
+    split = _Split(name, *training_split(videos, name, settings.val_fraction, settings.seed))
+    classes = _classes(split.train, descriptions)
     stored = None if store is None else open_store(store)
     if weights is not None and Path(weights).is_dir():
         log.warning("%s gives only its backbone and recipe; the head starts afresh", weights)
 
     ranks, device = join(device)
     runtime = Runtime(weights, device, decoder, progress and ranks.leads)
+    recipe_options = {"crops": crops, "stride_seconds": stride_seconds, "fast": fast}
+    source = _feature_source(stored, cache, recipe, recipe_options, runtime)
+    _require_trainable(settings, split, source, ranks)
+
     with ExitStack() as stack:
-        cache = run / FEATURES_FOLDER
-        source = _source(stored, cache, recipe, recipe_options, runtime)
-        ranks.require_batch("batch_size", settings.batch_size, len(train_videos))
-        if settings.finetune:
-            ranks.require_batch("backbone.batch_size", settings.backbone.batch_size, len(train_videos))
-            _require_finetunable(
-                source, settings.backbone.blocks, {"training": train_videos, "validation": val_videos}, name
-            )
         earlier = ranks.from_lead(lambda: stack.enter_context(claim_run(run)))
-        if earlier:  # before hours of extraction, refuse what is sure to be refused afterwards
-            crop_count = stored.crops if stored else source.encoder.recipe.crops
-            resolved = _resolved(settings, len(earlier.train) * crop_count, source.aligned)
-            asked = {"config": resolved, "recipe": source.recipe, "classes": classes, "outcome": None}
-            require_same_run(run, earlier, earlier.model_copy(update=asked), {})
-        videos = train_videos + val_videos
-        extraction = _gather(source, videos, stored, cache, earlier is not None, ranks)
-        features = extraction.store
-        train_videos, val_videos = readable(train_videos, extraction), readable(val_videos, extraction)
-        require_both_kinds(train_videos, name, "readable training")
-        require_both_kinds(val_videos, name, "readable validation")
-        ranks.require_batch("the number of readable videos", len(train_videos), len(train_videos))
-        record = RunRecord(
-            config=_resolved(settings, len(train_videos) * features.crops, source.aligned),
-            recipe=source.recipe,
-            dim=features.dim,
-            aligned=source.aligned,
-            text_temperature=earlier.text_temperature if earlier else source.text_temperature,
-            classes=classes,
-            train=seen_videos(train_videos, features),
-            val=seen_videos(val_videos, features),
-        )
+        if earlier:
+            _require_same_request(run, earlier, settings, classes, source, stored)
+        extraction = _gather(source, split.train + split.val, stored, cache, earlier is not None, ranks)
+        split = _readable_split(split, extraction, ranks)
+        record = _new_record(settings, classes, split, source, extraction.store)
         if earlier:
             require_same_run(run, earlier, record, extraction.failed)
+            record.text_temperature = earlier.text_temperature
             log.info("%s: %s", run, "already trained" if earlier.outcome else "resuming")
-        fitting = Fitting(run, record, source, features, train_videos, val_videos, ranks)
-        outcome = (earlier and earlier.outcome) or fitting.fit(cache_gb)
+        if earlier and earlier.outcome:
+            outcome = earlier.outcome
+        else:
+            outcome = Fitting(run, record, source, extraction.store, split.train, split.val, ranks).fit(
+                cache_gb
+            )
     ranks.finish()
-    failed = extraction.failed | (outcome.finetuning.failed if outcome.finetuning else {})
-    return Training(run, outcome, len(train_videos), len(val_videos), failed)
+
+    failed = dict(extraction.failed)
+    if outcome.finetuning:
+        failed |= outcome.finetuning.failed
+    return Training(run, outcome, len(split.train), len(split.val), failed)
 
 
-def _require_finetunable(
-    source: FeatureSource, blocks: int | str, splits: dict[str, list[Video]], name: str
-) -> None:
-    """Whatever would stop finetuning should do so before the hours that come first."""
+def _settings(
+    config: ConfigLike | None, preset: str | None, blocks: int | str | None, **options: Any
+) -> TrainConfig:
+    backbone = None if blocks is None else {"blocks": blocks}
+    settings = load_config(config, preset, backbone=backbone, **options)
+    if blocks is not None and not settings.finetune:
+        raise InputError("--blocks says how much of the backbone to finetune; add --finetune")
+    return settings
+
+
+def _require_trainable(settings: TrainConfig, split: _Split, source: FeatureSource, ranks: Ranks) -> None:
+    """Refuse now whatever would stop training or finetuning after the hours that come first."""
+    ranks.require_batch("batch_size", settings.batch_size, len(split.train))
+    if not settings.finetune:
+        return
+    ranks.require_batch("backbone.batch_size", settings.backbone.batch_size, len(split.train))
     if "imported" in source.recipe or source.recipe.get("fast"):
         raise InputError("--finetune needs exact features that lasvad extracts, not imported or --fast ones")
-    encoder = source.encoder
-    if blocks != "all" and encoder.has_text and not is_plain_vit(encoder.recipe.encoder):
-        raise InputError(f"{encoder.recipe.encoder} has no plain ViT blocks to count; use --blocks all")
-    for role, videos in splits.items():
-        if not (present := [video for video in videos if video.path.exists()]):
-            raise InputError(
-                f"{videos[0].path}: no such file, and --finetune reads the videos; correct the paths"
-            )
-        require_both_kinds(present, name, f"readable {role}")
-    with weights_errors():
-        encoder.weights_file()
+    _Split(split.dataset_name, _on_disk(split.train), _on_disk(split.val)).require_both_kinds()
+    source.encoder.require_finetunable(settings.backbone.blocks)
 
 
-def _source(
+def _on_disk(videos: list[Video]) -> list[Video]:
+    present = [video for video in videos if video.path.exists()]
+    if not present:
+        raise InputError(
+            f"{videos[0].path}: no such file, and --finetune reads the videos; correct the paths"
+        )
+    return present
+
+
+def _require_same_request(
+    run: Path,
+    earlier: RunRecord,
+    settings: TrainConfig,
+    classes: Descriptions,
+    source: FeatureSource,
+    store: Store | None,
+) -> None:
+    """Refuse other settings, classes or features than the earlier run's, before hours of extraction."""
+    crop_count = store.crops if store else source.encoder.recipe.crops
+    config = _resolved(settings, len(earlier.train) * crop_count, source)
+    asked = {"config": config, "recipe": source.recipe, "classes": classes, "outcome": None}
+    require_same_run(run, earlier, earlier.model_copy(update=asked), {})
+
+
+def _readable_split(split: _Split, extraction: Extraction, ranks: Ranks) -> _Split:
+    """Leave out the videos that have no features, and refuse if too few remain."""
+    split = _Split(split.dataset_name, readable(split.train, extraction), readable(split.val, extraction))
+    split.require_both_kinds()
+    ranks.require_batch("the number of readable videos", len(split.train), len(split.train))
+    return split
+
+
+def _new_record(
+    settings: TrainConfig, classes: Descriptions, split: _Split, source: FeatureSource, features: Store
+) -> RunRecord:
+    record = RunRecord(
+        config=_resolved(settings, len(split.train) * features.crops, source),
+        recipe=source.recipe,
+        dim=features.dim,
+        aligned=source.aligned,
+        classes=classes,
+        train=seen_videos(split.train, features),
+        val=seen_videos(split.val, features),
+    )
+    if source.aligned and settings.head_class.needs_texts:  # asking may load the encoder
+        record.text_temperature = source.text_temperature
+    return record
+
+
+def _feature_source(
     store: Store | None,
     cache: Path,
     recipe: RecipeLike | None,
     options: dict[str, Any],
     runtime: Runtime,
 ) -> FeatureSource:
-    """A store that has features decides the recipe, and any that is also asked for must be the same."""
+    """Choose the recipe. A store that has features decides, and any that is asked for must be the same."""
     if store is None or not (store.shards or store.damaged_shards):
         asked = chosen_recipe(recipe, runtime.weights, **options)
         return FeatureSource.of_recipe(asked.continuing(first_shard_spec(cache)), runtime)
@@ -193,7 +233,7 @@ def _gather(
     resuming: bool,
     ranks: Ranks,
 ) -> Extraction:
-    """Each process extracts its share, and then all see all the features."""
+    """Get every video's features. Each process extracts its share, and then all see them all."""
     if ranks.count == 1:
         return source.gather(videos, store, cache, keep_cache=resuming)
     share = balanced_parts(videos, ranks.count)[ranks.rank]
@@ -207,6 +247,7 @@ def _gather(
 
 
 def _classes(videos: list[Video], descriptions: PathLike | None) -> Descriptions:
+    """Describe each class of `videos`, in the user's words where the file `descriptions` has any."""
     names = class_names(videos)
     own = {} if descriptions is None else read_descriptions(Path(descriptions))
     if unused := [name for name in own if class_key(name) not in map(class_key, [NORMAL, *names])]:
@@ -214,22 +255,5 @@ def _classes(videos: list[Video], descriptions: PathLike | None) -> Descriptions
     return describe(names, own)
 
 
-def _resolved(config: TrainConfig, sample_count: int, aligned: bool) -> TrainConfig:
-    epochs = np.clip(
-        round(_DEFAULT_UPDATES / batches_per_epoch(sample_count, config.batch_size)), *_DEFAULT_EPOCH_RANGE
-    )
-    learning_rate = config.head_class.learning_rate
-    if aligned:
-        learning_rate = config.head_class.aligned_learning_rate or learning_rate
-    backbone = {
-        "epochs": config.backbone.epochs or config.epochs or _DEFAULT_BACKBONE_EPOCHS,
-        # TACnet's rate. At CLIP's, a few steps move C3D's mean feature by most of the features' own spread.
-        "learning_rate": config.backbone.learning_rate or (1e-5 if aligned else 1e-6),
-    }
-    return config.model_copy(
-        update={
-            "epochs": config.epochs or int(epochs),
-            "learning_rate": config.learning_rate or learning_rate,
-            "backbone": config.backbone.model_copy(update=backbone),
-        }
-    )
+def _resolved(settings: TrainConfig, sample_count: int, source: FeatureSource) -> TrainConfig:
+    return resolve_config(settings, sample_count, source.aligned, source.encoder.finetune_learning_rate)

@@ -17,42 +17,49 @@ from ...models.heads.sharing import Share
 
 Value = TypeVar("Value")
 
-_PATIENCE = timedelta(days=2)  # one process may extract for hours after another is done
+_TIMEOUT = timedelta(days=2)  # one process may extract for hours after another is done
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """Every process must call `gathered`, `from_lead`, `parallel` and `mean` in the same order."""
+    """This process's place among those of a run.
+
+    Every process must call `gathered`, `from_lead`, `parallel` and `mean` in the same order.
+    """
 
     rank: int = 0
     count: int = 1
 
     @property
     def leads(self) -> bool:
-        """Only the lead writes the run's files."""
+        """Whether this is the lead, the one process that writes the run's files."""
         return self.rank == 0
 
     def gathered(self, value: Value) -> list[Value]:
+        """Collect every process's `value`, in the order of their ranks."""
         values = [value] * self.count
         if self.count > 1:
             distributed.all_gather_object(values, value)
         return values
 
     def from_lead(self, action: Callable[[], Value]) -> Value:
-        """The lead's result, or its refusal, on every process."""
+        """Run `action` on the lead alone, and give its result, or its refusal, to every process."""
         result: Any = None
         try:
             result = action() if self.leads else None
         except InputError as error:
             result = error
-        if isinstance(result := self.gathered(result)[0], InputError):
+        result = self.gathered(result)[0]
+        if isinstance(result, InputError):
             raise result
         return result
 
     def share(self, total: int) -> Share:
+        """Return this process's part of a batch of `total` videos."""
         return Share(self.rank * total // self.count, (self.rank + 1) * total // self.count, total)
 
     def require_batch(self, setting: str, batch_size: int, sample_count: int) -> None:
+        """Refuse batches that would leave a process without a video."""
         if min(batch_size, sample_count) < self.count:
             raise InputError(
                 f"{self.count} processes cannot share batches of {min(batch_size, sample_count)}; "
@@ -60,15 +67,18 @@ class Ranks:
             )
 
     def finish(self) -> None:
-        """After success only: a process that fails alone must not wait at its exit for the others."""
+        """Leave the group at exit. Call it only after success: a process that fails alone must not wait."""
         if self.count > 1:
             atexit.register(_leave)
 
-    def parallel(self, module: nn.Module) -> nn.Module:
-        return module if self.count == 1 else DistributedDataParallel(module)
+    def parallel(self, module: nn.Module, *, find_unused_parameters: bool = False) -> nn.Module:
+        """Wrap `module` so that the processes average its gradients."""
+        if self.count == 1:
+            return module
+        return DistributedDataParallel(module, find_unused_parameters=find_unused_parameters)
 
     def mean(self, terms: dict[str, Tensor], share: Share) -> dict[str, Tensor]:
-        """Means over this process's videos to means over the whole batch."""
+        """Turn means over this process's videos into means over the whole batch."""
         if self.count == 1:
             return terms
         values = torch.stack(list(terms.values())) * share.fraction
@@ -77,7 +87,7 @@ class Ranks:
 
 
 def join(device: str) -> tuple[Ranks, str]:
-    """This process's place among the others, and the device that `device` means for it."""
+    """Return this process's place among the others, and the device that `device` means for it."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "LOCAL_RANK" not in os.environ:
         return Ranks(), device
     on_gpu = resolve_device(device).type == "cuda"
@@ -89,7 +99,7 @@ def join(device: str) -> tuple[Ranks, str]:
         device = f"cuda:{os.environ['LOCAL_RANK']}"
         torch.cuda.set_device(resolve_device(device))
     if not distributed.is_initialized():
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_TIMEOUT)
     atexit.unregister(_leave)
     return Ranks(distributed.get_rank(), distributed.get_world_size()), device
 

@@ -16,11 +16,11 @@ from ...models.heads.sharing import Share
 from .ranks import Ranks
 from .validation import Validation
 
-QUICK_LEARNING_RATE = 0.05
-
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """The videos of one optimiser step."""
+
     inputs: tuple[Any, ...]
     """This process's part, as the stage's `backward` takes it."""
     share: Share
@@ -29,21 +29,26 @@ class Batch:
 
 
 class _Losses(nn.Module):
-    """DistributedDataParallel sees only what goes through `forward`."""
+    """Runs a head's `training_step` as `forward`, which is all that DistributedDataParallel sees."""
 
     def __init__(self, head: Head) -> None:
         super().__init__()
         self.head = head
+        # DistributedDataParallel warns if it is told to look for unused parameters and finds none.
+        self.unused = nn.Parameter(torch.zeros(1, device=head.device))
 
     def forward(self, *batch: Tensor) -> dict[str, Tensor]:
-        return self.head.training_step(*batch)
+        terms = self.head.training_step(*batch)
+        return {name: value.detach() for name, value in terms.items()} | {"loss": terms["loss"]}
 
 
 class Stage(ABC):
+    """Supplies the trainer with a model, its batches, its gradients and its validation."""
+
     name: ClassVar[str]
     checkpoint_file: ClassVar[str]
     remedy: str
-    """For a loss that stops being finite."""
+    """What to change if the loss stops being finite."""
     graphable = False
     """Whether `backward` takes only tensors and never waits for the GPU."""
     scales_loss = False
@@ -55,22 +60,19 @@ class Stage(ABC):
         """Everything that changes."""
         self.failed: dict[str, str] = {}
         """Videos that could not be read, and are left out for the rest of the run."""
-        self.losses = ranks.parallel(_Losses(head))
+        self.losses = ranks.parallel(_Losses(head), find_unused_parameters=True)
 
+    @abstractmethod
     def parameter_groups(self) -> list[list[nn.Parameter]]:
-        quick = self.head.calibration_parameters()
-        return [
-            [parameter for parameter in self.head.parameters() if all(parameter is not q for q in quick)],
-            quick,
-        ]
+        """Group the model's parameters by the rate at which they train."""
 
     @abstractmethod
     def learning_rates(self, epoch: int) -> list[float]:
-        """One for each of the parameter groups."""
+        """Return the epoch's rate for each of the parameter groups."""
 
     @abstractmethod
     def batches(self, random: np.random.Generator, skipped: int) -> Generator[Batch | None]:
-        """An epoch's, after the first `skipped`. None stands for one with nothing to learn from."""
+        """Yield an epoch's batches after the first `skipped`. None is one with nothing to learn from."""
 
     @abstractmethod
     def backward(self, scale: Callable[[Tensor], Tensor], *inputs: Any) -> dict[str, Tensor]:
@@ -78,10 +80,11 @@ class Stage(ABC):
 
     @abstractmethod
     def validate(self, model: nn.ModuleDict, epoch: int) -> Validation:
-        """`model` is a copy of this stage's. Epoch 0 is before any update."""
+        """Judge `model`, which is a copy of this stage's. Epoch 0 is before any update."""
 
     @abstractmethod
-    def chosen_epoch(self, history: Sequence[Validation]) -> int: ...
+    def chosen_epoch(self, history: Sequence[Validation]) -> int:
+        """Choose the epoch whose weights to keep."""
 
 
 def batches_per_epoch(sample_count: int, batch_size: int) -> int:
@@ -89,16 +92,16 @@ def batches_per_epoch(sample_count: int, batch_size: int) -> int:
 
 
 def balanced_batches(is_normal: np.ndarray, batch_size: int, random: np.random.Generator) -> np.ndarray:
-    """An epoch's sample numbers, (batches, at most about `batch_size`). Half of each batch is normal."""
+    """Draw an epoch's sample numbers, (batches, at most about `batch_size`), half of each batch normal."""
     count = batches_per_epoch(len(is_normal), batch_size)
     half = math.ceil(min(batch_size, len(is_normal)) / 2)
     halves = []
-    for members in (np.flatnonzero(is_normal), np.flatnonzero(~is_normal)):
-        rounds = [random.permutation(members) for _ in range(math.ceil(count * half / len(members)))]
+    for kind in (np.flatnonzero(is_normal), np.flatnonzero(~is_normal)):
+        rounds = [random.permutation(kind) for _ in range(math.ceil(count * half / len(kind)))]
         halves.append(np.concatenate(rounds)[: count * half].reshape(count, half))
     return np.concatenate(halves, axis=1)
 
 
-def label_rows(videos: Sequence[Video], classes: Sequence[str]) -> Tensor:
-    """(videos, classes), multi-hot, `normal` first."""
+def label_matrix(videos: Sequence[Video], classes: Sequence[str]) -> Tensor:
+    """Return multi-hot labels, (videos, classes), with `normal` first."""
     return torch.tensor([label_vector(video, classes) for video in videos]).float()

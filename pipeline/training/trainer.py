@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
@@ -20,12 +21,12 @@ from ...data.progress import progress_bar
 from ...models.heads.sharing import sharing
 from ..run.config import TrainConfig
 from .checkpoint import load_checkpoint, save_checkpoint
-from .curves import Curves, Row
+from .curves import Curves, EpochLog
 from .graphs import GraphedStep
 from .stage import Batch, Stage
 from .validation import Validation
 
-_GRADIENT_NORM_LIMIT = 5.0
+# Unless `checkpoint_seconds` is set:
 _WORK_PER_SAVE = 20  # seconds of training per second of checkpointing, at least
 _SAVE_SECONDS = 30.0  # within an epoch, at least
 
@@ -36,7 +37,7 @@ def _generator(device: torch.device) -> torch.Generator:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Repeatable results inside, and the caller's random state untouched."""
+    """Make the results inside repeatable, and leave the caller's random state as it was."""
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(seed)
         _generator(device).manual_seed(seed)
@@ -46,7 +47,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def _tensor_cores() -> Iterator[None]:
-    """TF32 products on a GPU. Only updates use them; scores are always computed in full precision."""
+    """Allow TF32 products on a GPU. Only updates use them; scores are always computed in full precision."""
     before = torch.backends.cuda.matmul.fp32_precision
     torch.backends.cuda.matmul.fp32_precision = "tf32"
     try:
@@ -57,8 +58,10 @@ def _tensor_cores() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Fit:
+    """The result of a stage of training."""
+
     model: nn.ModuleDict
-    """Of the chosen epoch."""
+    """With the weights of the chosen epoch."""
     epoch: int
     history: list[Validation]
     updates: int
@@ -66,7 +69,10 @@ class Fit:
 
 
 class Trainer:
-    """Every epoch draws its randomness from the seed and its own number, so resuming changes nothing."""
+    """Trains a stage, with checkpoints, and keeps its best epoch.
+
+    Every epoch draws its randomness from the seed and its own number, so resuming changes nothing.
+    """
 
     def __init__(self, stage: Stage, config: TrainConfig, run: Path, curves: Curves) -> None:
         self._stage, self._config, self._curves = stage, config, curves
@@ -85,7 +91,7 @@ class Trainer:
         if config.average_weights:
             self._models["averaged"] = copy.deepcopy(stage.model)
         self._candidate: Any = self._models["averaged" if config.average_weights else "latest"]
-        self._history: list[Row] = []
+        self._history: list[EpochLog] = []
         self._best_epoch = 0
         self._steps: list[dict[str, Any]] = []
         """What each finished step of the present epoch logged."""
@@ -93,17 +99,18 @@ class Trainer:
         self._saved_at = self._save_seconds = 0.0
 
     def fit(self, progress: bool) -> Fit:
+        """Train to the last epoch, from the stage's checkpoint if there is one."""
         stage = self._stage
         if self._ranks.from_lead(self._path.exists):
             self._resume()
         else:
-            self._record({})
+            self._validate_epoch({})
             self._save()
         done = (len(self._history) - 1) * stage.batch_count + len(self._steps)
         title = f"{stage.name} on {self._device}"
         with progress_bar(title, stage.epochs * stage.batch_count, progress, done) as bar:
             for epoch in range(len(self._history), stage.epochs + 1):
-                self._record(self._train_epoch(epoch, bar.update))
+                self._validate_epoch(self._train_epoch(epoch, bar.update))
                 selection_score = self._validations()[self._best_epoch].selection_score
                 bar.set_postfix_str(
                     f"epoch {epoch}/{stage.epochs}, best validation {selection_score:.3f}", refresh=False
@@ -118,7 +125,7 @@ class Trainer:
     def _train_epoch(self, epoch: int, advance: Callable[[], object]) -> dict[str, float]:
         stage, random = self._stage, np.random.default_rng([self._config.seed, epoch])
         stage.head.train()
-        decay = 0.1 ** sum(epoch > last for last in self._config.decay_epochs)
+        decay = self._config.decay_factor ** sum(epoch > last for last in self._config.decay_epochs)
         rates = tuple(rate * decay for rate in stage.learning_rates(epoch))
         for group, rate in zip(self._optimiser.param_groups, rates, strict=True):
             group["lr"] = rate
@@ -142,7 +149,7 @@ class Trainer:
             raise InputError(
                 f"{self._path.parent}: no batch of epoch {epoch} could be read; restore the videos"
             )
-        return {name: math.fsum(terms[name] for terms in logged) / len(logged) for name in logged[0]}
+        return _means(logged)
 
     def _update(self, batch: Batch, rates: tuple[float, ...]) -> dict[str, Any]:
         if self._graphed:  # reading a value would stall the GPU, so these are checked later
@@ -159,14 +166,14 @@ class Trainer:
         self._optimiser.zero_grad()
         terms = self._stage.backward(lambda loss: self._scaler.scale(loss * weight), *inputs)
         self._scaler.unscale_(self._optimiser)
-        torch.nn.utils.clip_grad_norm_(self._stage.model.parameters(), _GRADIENT_NORM_LIMIT)
+        torch.nn.utils.clip_grad_norm_(self._stage.model.parameters(), self._config.gradient_norm_limit)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         return {name: value.detach() for name, value in terms.items()}
 
     @torch.no_grad()
     def _average(self, step: int) -> None:
-        """A moving average whose window grows with training, so that one setting suits every length."""
+        """Update the weights' moving average. Its window grows with training, so it suits every length."""
         averaged, latest = self._candidate, self._stage.model
         if averaged is not latest:
             update = get_ema_multi_avg_fn(decay=1 - 4 / (step + 3))
@@ -176,8 +183,9 @@ class Trainer:
 
     def _require_finite(self) -> None:
         self._steps = [_numbers(terms) for terms in self._steps]
-        if broken := next(filter(None, map(_broken, self._steps)), None):
-            self._diverged(f"{broken} stopped being finite")
+        for terms in self._steps:
+            if broken := _broken(terms):
+                self._diverged(f"{broken} stopped being finite")
         if not all(parameter.isfinite().all() for parameter in self._stage.model.parameters()):
             self._diverged("the weights stopped being finite")
 
@@ -187,7 +195,7 @@ class Trainer:
             f"good state; train into another folder with {self._stage.remedy}"
         )
 
-    def _record(self, losses: dict[str, float]) -> None:
+    def _validate_epoch(self, losses: dict[str, float]) -> None:
         epoch = len(self._history)
         validation = self._stage.validate(self._candidate, epoch)
         if not math.isfinite(validation.loss):
@@ -200,10 +208,12 @@ class Trainer:
             self._curves.update(self._stage.name, self._history)
 
     def _validations(self) -> list[Validation]:
-        return [Validation(**row["val"]) for row in self._history]
+        return [Validation(**epoch["val"]) for epoch in self._history]
 
     def _save_is_due(self, least_seconds: float) -> bool:
-        wait_seconds = max(least_seconds, _WORK_PER_SAVE * self._save_seconds)
+        wait_seconds = self._config.checkpoint_seconds
+        if wait_seconds is None:
+            wait_seconds = max(least_seconds, _WORK_PER_SAVE * self._save_seconds)
         return self._ranks.leads and time.monotonic() >= self._saved_at + wait_seconds
 
     def _save(self) -> None:
@@ -244,5 +254,15 @@ def _numbers(terms: dict[str, Any]) -> dict[str, float]:
     return {name: float(value) for name, value in terms.items()}
 
 
+def _means(steps: list[dict[str, float]]) -> dict[str, float]:
+    """Average each logged value over the steps that logged it."""
+    logged = defaultdict(list)
+    for terms in steps:
+        for name, value in terms.items():
+            logged[name].append(value)
+    return {name: math.fsum(values) / len(values) for name, values in logged.items()}
+
+
 def _broken(values: dict[str, float]) -> str:
+    """Name the values that are not finite."""
     return ", ".join(name for name, value in values.items() if not math.isfinite(value))

@@ -22,6 +22,8 @@ from .ranks import Ranks
 
 @dataclass(frozen=True)
 class Validation:
+    """How one epoch's model did on the validation videos."""
+
     figures: dict[str, float | None]
     loss: float
     """The cross-entropy of the videos' scores."""
@@ -35,15 +37,21 @@ class Validation:
     @property
     def selection_score(self) -> float:
         """Where events are annotated, the mean of frame AUC and within-video AUC; else the video AUC."""
-        by_frame = [
-            value for name in ("auc", "within_video_auc") if (value := self.figures[name]) is not None
-        ]
-        return float(np.mean(by_frame or [self.figures["video_auc"] or 0]))
+        by_frame = [self.figures["auc"], self.figures["within_video_auc"]]
+        known = [value for value in by_frame if value is not None]
+        if known:
+            return float(np.mean(known))
+        return self.figures["video_auc"] or 0.0
+
+    @property
+    def sort_key(self) -> tuple[float, float]:
+        """Higher for a better epoch: the selection score decides, and the loss breaks a tie."""
+        return self.selection_score, -self.loss
 
 
 @dataclass(frozen=True)
 class Validator:
-    """Each process scores some of the videos, and all get the same result."""
+    """Judges heads. Each process scores some of the videos, and all get the same result."""
 
     videos: Sequence[Video]
     store: Store
@@ -56,10 +64,12 @@ class Validator:
         return self.videos[self.ranks.rank :: self.ranks.count]
 
     def of_stored(self, head: Head, without: Container[str] = ()) -> Validation:
+        """Judge `head` on the stored features of every video whose id is not in `without`."""
         features = (self.store[video.id] for video in self.own_videos if video.id not in without)
         return self.of(list(score_videos(head, features, self.config.max_steps)))
 
     def of(self, own_scores: list[VideoScores]) -> Validation:
+        """Judge the scores of this process's videos, together with those of the other processes."""
         parts = self.ranks.gathered(own_scores)
         scores = {video.id: video for part in parts for video in part}
         videos = [video for video in self.videos if video.id in scores]
@@ -71,16 +81,19 @@ class Validator:
         figures = {name: figure(draws) for name, draws in score_figures(cases, protocol).items()}
         normal = [case.scores for case in cases if not case.anomalous]
         anomalous = [case.scores for case in cases if case.anomalous]
-        chances = [top_mean(v.scores) for v in anomalous] + [1 - top_mean(v.scores) for v in normal]
+        likelihoods = [top_mean(video.scores) for video in anomalous]
+        likelihoods += [1 - top_mean(video.scores) for video in normal]
         threshold, false_alarms_per_hour = alarm_threshold(
             normal,
             anomalous,
             self.config.false_alarms_per_hour,
             lambda video, level: video.find_events(self.classes, self.config.events, level),
+            silent_fraction=self.config.threshold.silent_fraction,
+            preferred=self.config.threshold.preferred,
         )
         return Validation(
             figures,
-            float(-np.log(np.maximum(chances, 1e-7)).mean()),
+            float(-np.log(np.maximum(likelihoods, 1e-7)).mean()),
             threshold,
             len(cases),
             false_alarms_per_hour,

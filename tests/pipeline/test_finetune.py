@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,9 +19,11 @@ from safetensors.torch import load_file
 
 from lasvad.data import InputError
 from lasvad.extract import extract
+from lasvad.models.registry import load_plugin
 from lasvad.pipeline import Detector, evaluate, inspect, train
 from lasvad.pipeline.cli import summaries
 from lasvad.pipeline.training import finetuning, trainer
+from lasvad.pipeline.training.frozen import FrozenStage
 from lasvad.pipeline.training.ranks import Ranks
 from lasvad.pipeline.training.selection import chosen_finetuning_epoch
 from lasvad.pipeline.training.validation import Validation
@@ -121,25 +124,36 @@ def test_only_a_gain_over_the_frozen_model_counts():
     assert (choice(always=True), choice((0.6, 1), (0.7, 1), always=True)) == (0, 2)
 
 
-@pytest.mark.parametrize("stop", [("_update", 2), ("_update", 6), ("_update", 7), ("_record", 7), ("fit", 2)])
-def test_a_run_stopped_anywhere_resumes_to_the_same_result(tuned, videos, tiny, tmp_path, monkeypatch, stop):
-    """The head takes 4 steps and 5 validations, and then the backbone 2 steps an epoch."""
-    method, calls = getattr(trainer.Trainer, stop[0]), []
+@pytest.mark.parametrize(
+    ("owner", "name", "stop_at", "total"),
+    [
+        (FrozenStage, "backward", 2, 5),
+        (finetuning.FinetuneStage, "backward", 2, 5),
+        (finetuning.FinetuneStage, "backward", 3, 5),
+        (finetuning.FinetuneStage, "validate", 2, 4),
+        (trainer.Trainer, "fit", 2, 4),
+    ],
+)
+def test_a_run_stopped_anywhere_resumes_to_the_same_result(
+    tuned, videos, tiny, tmp_path, monkeypatch, owner, name, stop_at, total
+):
+    """The head takes 4 steps, and then the backbone 2 steps an epoch and 3 validations."""
+    method, calls = getattr(owner, name), []
 
     def stopping(*arguments):
         calls.append(method(*arguments))
-        if len(calls) == stop[1]:
+        if len(calls) == stop_at:
             raise KeyboardInterrupt
         return calls[-1]
 
-    monkeypatch.setattr(trainer.Trainer, stop[0], stopping)
-    monkeypatch.setattr(trainer, "_WORK_PER_SAVE", 0)
-    monkeypatch.setattr(trainer, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(owner, name, stopping)
+    options = settings(tiny)
+    options["config"]["checkpoint_seconds"] = 0
     shutil.copytree(tuned.run / "features", tmp_path / "features")
     with pytest.raises(KeyboardInterrupt):
-        train(videos, tmp_path, **settings(tiny))
-    assert train(videos, tmp_path, **settings(tiny)).outcome == tuned.outcome
-    assert len(calls) == {"_update": 9, "_record": 9, "fit": 4}[stop[0]]  # only the lost one is done again
+        train(videos, tmp_path, **options)
+    assert train(videos, tmp_path, **options).outcome == tuned.outcome
+    assert len(calls) == total  # only the lost one is done again
     assert_same_run(tuned.run, tmp_path)
 
 
@@ -147,19 +161,16 @@ def test_videos_that_become_unreadable_are_reported_and_left_out(tuned, videos, 
     gone, emptied, swapped = (replace(videos[n], path=tmp_path / videos[n].id) for n in (0, 13, 3))
     for video in (emptied, swapped):
         shutil.copy(videos[0].path.with_name(video.id), video.path)
-    batch, batches = finetuning.FinetuneStage._batch, []
+    plain, batches = finetuning.FinetuneStage.batches, []
 
-    def spoiling(stage, *arguments):
-        emptied.path.write_bytes(b"")
-        batches.append(batch(stage, *arguments))
-        return batches[-1]
-
-    def swapping(stage, random, skipped, plain=finetuning.FinetuneStage.batches):
+    def spoiling(*arguments):
         shutil.copy(videos[5].path, swapped.path)
-        return plain(stage, random, skipped)
+        emptied.path.write_bytes(b"")
+        for batch in plain(*arguments):
+            batches.append(batch)
+            yield batch
 
-    monkeypatch.setattr(finetuning.FinetuneStage, "_batch", spoiling)
-    monkeypatch.setattr(finetuning.FinetuneStage, "batches", swapping)
+    monkeypatch.setattr(finetuning.FinetuneStage, "batches", spoiling)
     listed = {video.id: video for video in [*videos, gone, emptied, swapped]}.values()
     options = settings(tiny) | {"recipe": None, "store": tuned.run / "features"}
     failed = train(list(listed), tmp_path / "run", **options).failed
@@ -210,19 +221,22 @@ def test_i3d_finetunes_with_its_batch_norms_statistics_frozen(videos, tmp_path, 
 TORCHRUN_SCRIPT = """
 import pickle, sys
 import open_clip
+from lasvad.models.registry import load_plugin
 from lasvad.pipeline import train
-from lasvad.pipeline.training import trainer
+from lasvad.pipeline.training import finetuning, frozen
 
 open_clip.add_model_config(sys.argv[1])
-fit = trainer.Trainer.fit
+load_plugin(sys.argv[3])
 
-def checked(self, progress):
-    result = fit(self, progress)
-    first, second = self._ranks.gathered(self._stage.model.state_dict())
-    assert all(first[name].equal(second[name]) for name in first)
-    return result
+def checked(validate):
+    def with_equal_weights(stage, *arguments):
+        first, second = stage.ranks.gathered(stage.model.state_dict())
+        assert all(first[name].equal(second[name]) for name in first)
+        return validate(stage, *arguments)
+    return with_equal_weights
 
-trainer.Trainer.fit = checked
+for stage in (frozen.FrozenStage, finetuning.FinetuneStage):
+    stage.validate = checked(stage.validate)
 for videos, run, options in pickle.load(open(sys.argv[2], "rb")):
     train(videos, run, **options)
 """
@@ -239,7 +253,10 @@ def test_two_processes_match_one(videos, tiny, tmp_path, threads):
         "progress": False,
     }
     config = {"batch_size": 10, "lasvad": {"width": 16, "prototype_threshold": 0.3}}
-    jobs = {head: (rows, frozen | {"head": head, "config": config}) for head in ("lasvad", "tacnet", "mil")}
+    plugin = Path(__file__).parents[1] / "helpers" / "untidy_head.py"
+    load_plugin(plugin)
+    heads = ("lasvad", "tacnet", "mil", "untidy-head")
+    jobs = {head: (rows, frozen | {"head": head, "config": config}) for head in heads}
     jobs["finetuned"] = videos, settings(tiny, chunk_size=5, learning_rate=1e-4)
     # One process then has fewer videos than the other.
     extract(videos, tmp_path / "features", **tiny, progress=False)
@@ -262,7 +279,7 @@ def test_two_processes_match_one(videos, tiny, tmp_path, threads):
     ]
     arguments = [tmp_path / "script.py", tiny["weights"].with_name("tiny-clip.json"), tmp_path / "jobs"]
     subprocess.run(
-        [*torchrun, f"--master-port={port}", *arguments],
+        [*torchrun, f"--master-port={port}", *arguments, plugin],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         check=True,
         timeout=300,
@@ -288,7 +305,7 @@ def test_a_video_that_was_left_out_is_still_reported_after_resuming(
     late = replace(videos[0], path=tmp_path / "late.mp4")
     options = settings(tiny) | {"recipe": None, "store": tuned.run / "features"}
     with monkeypatch.context() as patch:
-        patch.setattr("lasvad.pipeline.training.fitting.Fitting._finish", lambda *_: sys.exit())
+        patch.setattr("lasvad.pipeline.training.fitting.save_head", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             train([late, *videos[1:]], tmp_path / "run", **options)
     shutil.copy(videos[0].path, late.path)

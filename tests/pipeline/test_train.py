@@ -16,8 +16,9 @@ from lasvad.pipeline import Detector, evaluate, inspect, train
 from lasvad.pipeline.detection.events import EventConfig
 from lasvad.pipeline.detection.thresholds import alarm_threshold
 from lasvad.pipeline.detection.video_scores import VideoScores
-from lasvad.pipeline.run.config import load_config
-from lasvad.pipeline.training import trainer
+from lasvad.pipeline.features import FeatureSource
+from lasvad.pipeline.run.config import SelectionConfig, load_config
+from lasvad.pipeline.training.frozen import FrozenStage
 from lasvad.pipeline.training.samples import pool
 from lasvad.pipeline.training.selection import chosen_epoch
 from lasvad.pipeline.training.validation import Validation
@@ -90,17 +91,16 @@ def test_test_rows_and_training_events_play_no_part(setup, tmp_path):
 @pytest.mark.parametrize("last_epoch", [0, 3, 11])
 def test_an_interrupted_run_resumes_to_the_same_result(setup, tmp_path, monkeypatch, last_epoch):
     videos, options, training = setup
-    train_epoch, trained = trainer.Trainer._train_epoch, []
+    options = options | {"config": CONFIG | {"checkpoint_seconds": 0}}
+    batches, trained = FrozenStage.batches, []
 
-    def interrupted_once(self, epoch, advance):
-        trained.append(epoch)
-        losses = train_epoch(self, epoch, advance)
+    def interrupted_once(*arguments):
+        trained.append(None)
+        yield from batches(*arguments)
         if len(trained) == last_epoch + 1:
             raise KeyboardInterrupt
-        return losses
 
-    monkeypatch.setattr(trainer.Trainer, "_train_epoch", interrupted_once)
-    monkeypatch.setattr(trainer, "_WORK_PER_SAVE", 0)
+    monkeypatch.setattr(FrozenStage, "batches", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         train(videos, tmp_path, **options)
     with pytest.raises(InputError, match="has not finished"):
@@ -167,6 +167,47 @@ def test_curves_reach_tensorboard(setup):
     assert len(events.Scalars("train-validation/auc")) == CONFIG["epochs"] + 1
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"auto_epochs": {"updates": 3, "min": 1}},
+        {"decay_factor": 0.5},
+        {"gradient_norm_limit": 1e-6},
+        {"standardise_videos": 2},
+        {"calibration": {"updates": 0}},
+        {"calibration": {"learning_rate": 0.01}},
+        {"threshold": {"silent_fraction": 1.0}},
+    ],
+)
+def test_the_numbers_that_decide_a_run_are_recorded_settings(setup, tmp_path, change):
+    videos, options, _ = setup
+    usual = {
+        "auto_epochs": {"max": 2},
+        "decay_epochs": [1],
+        "false_alarms_per_hour": 1e6,
+        "lasvad": {"width": 8},
+    }
+    runs = {"usual": usual, "changed": usual | change}
+    for name, config in runs.items():
+        train(videos, tmp_path / name, **options | {"config": config})
+    assert len({(tmp_path / name / "metrics.jsonl").read_text() for name in runs}) == 2
+    with pytest.raises(InputError, match="it was trained with"):
+        train(videos, tmp_path / "changed", **options | {"config": usual})
+
+
+def test_a_run_keeps_the_text_temperature_of_its_encoder(setup, tmp_path, monkeypatch):
+    videos, options, _ = setup
+    options = options | {"config": {"epochs": 2, "lasvad": {"text_temperature": 0.25}}}
+    train(videos, tmp_path / "set", **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(FeatureSource, "text_temperature", 0.25)
+        train(videos, tmp_path / "own", **options | {"config": {"epochs": 2}})
+    assert_same_run(tmp_path / "set", tmp_path / "own")
+    features = [Store(options["store"])[videos[0].id]]
+    (given,), (own,) = (Detector(tmp_path / name).detect(features) for name in ("set", "own"))
+    np.testing.assert_array_equal(given.scores, own.scores)
+
+
 def test_rates_fall_after_the_decay_epochs(setup, tmp_path):
     videos, options, _ = setup
     losses = []
@@ -187,7 +228,9 @@ def test_the_threshold_keeps_normal_video_to_the_rate_of_events(seed, most_per_h
     def events(video, threshold):
         return video.find_events(["normal", "a", "b"], EventConfig(), threshold)
 
-    threshold, rate = alarm_threshold(videos, videos, most_per_hour / 10, events)
+    threshold, rate = alarm_threshold(
+        videos, videos, most_per_hour / 10, events, silent_fraction=0.9, preferred=0.5
+    )
     counts = [len(events(video, threshold)) for video in videos]
     assert sum(counts) * 3600 / 1600 == pytest.approx(rate)
     assert rate <= most_per_hour / 10
@@ -268,7 +311,7 @@ def test_pooling_averages_consecutive_runs(snippets, steps):
 @given(st.lists(st.tuples(st.floats(0.4, 1), st.floats(0, 2)), min_size=1, max_size=8), st.integers(0, 3))
 def test_the_kept_epoch_is_never_worse_than_the_untrained_head(results, calibration_epochs):
     history = [Validation({"auc": auc, "within_video_auc": None}, loss, 0.5, 25) for auc, loss in results]
-    kept = history[chosen_epoch(history, calibration_epochs)]
+    kept = history[chosen_epoch(history, calibration_epochs, SelectionConfig())]
     assert kept.selection_score >= history[0].selection_score
     assert calibration_epochs or kept.selection_score == max(found.selection_score for found in history)
 
@@ -276,8 +319,8 @@ def test_the_kept_epoch_is_never_worse_than_the_untrained_head(results, calibrat
 def test_after_calibration_only_a_clear_gain_counts():
     def choice(*aucs):
         history = [Validation({"auc": auc, "within_video_auc": None}, 1 - auc, 0.5, 25) for auc in aucs]
-        return chosen_epoch(history, calibration_epochs=1)
+        return chosen_epoch(history, 1, SelectionConfig())
 
     assert (choice(0.8, 0.82, 0.85), choice(0.8, 0.82, 0.9, 0.88)) == (1, 2)
     history = [Validation({"auc": 1.0, "within_video_auc": None}, loss, 0.5, 25) for loss in (3, 2, 0.1)]
-    assert chosen_epoch(history, calibration_epochs=1) == 2  # at the ceiling, the loss decides
+    assert chosen_epoch(history, 1, SelectionConfig()) == 2  # at the ceiling, the loss decides

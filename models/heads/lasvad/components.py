@@ -10,7 +10,7 @@ from .config import LasVadConfig
 
 
 def rectified_similarity(features: Tensor, text_scores: Tensor, strength: float) -> Tensor:
-    """Eq. 12 and 13: (B, T, D) and q_l, (B, T, C + 1), to (B, T, T)."""
+    """Compare steps, (B, T, D), favouring pairs that q_l, (B, T, C + 1), agrees on (Eq. 12 and 13)."""
     similarity = cosines(features, features)
     if not strength:
         return similarity
@@ -20,7 +20,7 @@ def rectified_similarity(features: Tensor, text_scores: Tensor, strength: float)
 
 
 def neighbour_quantile(similarity: Tensor, mask: Tensor, quantile: float) -> Tensor:
-    """(B, T, T) to (B,): the similarity below which that share of a video's consecutive pairs lies."""
+    """Find the similarity, (B,), below which that share of a video's consecutive pairs in (B, T, T) lies."""
     pairs = similarity.diagonal(offset=1, dim1=1, dim2=2).masked_fill(~mask[:, 1:], torch.inf)
     ranked = functional.pad(pairs, (0, 1), value=torch.inf).sort(dim=1).values
     rank = (quantile * (mask.sum(dim=1, keepdim=True) - 1)).long()
@@ -28,7 +28,7 @@ def neighbour_quantile(similarity: Tensor, mask: Tensor, quantile: float) -> Ten
 
 
 def connected_components(adjacency: Tensor, mask: Tensor) -> Tensor:
-    """Symmetric bool (B, T, T) to (B, T): the earliest step of each step's component.
+    """Find the earliest step of each step's component, (B, T), in a symmetric bool (B, T, T).
 
     Each squaring of the matrix doubles the length of the paths it holds, for all videos at once.
     """
@@ -41,7 +41,7 @@ def connected_components(adjacency: Tensor, mask: Tensor) -> Tensor:
 
 
 def group_members(groups: Tensor, mask: Tensor) -> Tensor:
-    """Group numbers below T, (B, T), to bool (B, groups, T)."""
+    """Mark each group's steps, (B, groups, T) bool, given group numbers below T, (B, T)."""
     return (groups[:, None] == torch.arange(groups.shape[1], device=groups.device)[:, None]) & mask[:, None]
 
 
@@ -49,7 +49,7 @@ def group_members(groups: Tensor, mask: Tensor) -> Tensor:
 def pseudo_labels(
     features: Tensor, text_scores: Tensor, class_scores: Tensor, mask: Tensor, config: LasVadConfig
 ) -> tuple[Tensor, Tensor]:
-    """From X_f, q_l and p_f: the labels g, (B, T, C + 1), and each step's group, (B, T)."""
+    """Return the labels g, (B, T, C + 1), and each step's group, (B, T), from X_f, q_l and p_f."""
     if config.acc_centred:
         # Steps of one video look alike, so only their departures from its mean can tell them apart.
         own = mask[..., None]

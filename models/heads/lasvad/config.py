@@ -8,6 +8,8 @@ from ..base import HeadConfig
 
 
 class LasVadConfig(HeadConfig):
+    """LAS-VAD's sizes, loss weights and ablations."""
+
     width: int = Field(default=128, ge=4, le=4096)
     layers: int = Field(default=1, ge=1, le=24)
     attention_heads: int = Field(default=1, ge=1)

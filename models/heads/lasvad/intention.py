@@ -16,12 +16,14 @@ class GatedChange(nn.Module):
         self.gate = nn.Conv1d(dim, dim, kernel_size=3, padding=1)
 
     def forward(self, steps: Tensor, defined: Tensor) -> Tensor:
-        """(B, T, dim) to the same; zero where `defined`, (B, T), is False."""
+        """Differentiate (B, T, dim) over time; the result is zero where `defined`, (B, T), is False."""
         change = steps.diff(dim=1, prepend=steps[:, :1]).abs() * defined[..., None]
         return self.gate(change.mT).mT.sigmoid() * change
 
 
 class Intention(nn.Module):
+    """Classifies each step from its position, velocity and acceleration, weighted by class prototypes."""
+
     prototypes: Tensor
     """Z, (C + 1, D); a row is zero until its class's first update."""
 
@@ -36,7 +38,7 @@ class Intention(nn.Module):
         self.register_buffer("prototypes", torch.zeros(class_count, dim))
 
     def forward(self, steps: Tensor, mask: Tensor, prior: Tensor | float) -> tuple[Tensor, Tensor]:
-        """X_f, (B, T, D), to X_int, (B, T, D), and q_a's logits, (B, T, C + 1). `prior` adds to q_int."""
+        """Turn X_f into X_int, both (B, T, D), and q_a's logits, (B, T, C + 1). `prior` adds to q_int."""
         number = torch.arange(steps.shape[1], device=steps.device)
         position = self.position(steps)
         velocity = self.velocity(position[..., : self.third], mask & (number >= 1))
@@ -55,7 +57,6 @@ class Intention(nn.Module):
         chosen = ((scores > threshold) & mask[..., None]).flatten(0, 1).to(features.dtype)
         counts = summed(chosen.sum(dim=0))[:, None]
         centres = summed(chosen.T @ features.flatten(0, 1)) / counts.clamp_min(1)
-        moved = self.prototypes.lerp(centres, momentum).where(
-            self.prototypes.any(dim=1, keepdim=True), centres
-        )
+        is_set = self.prototypes.any(dim=1, keepdim=True)
+        moved = self.prototypes.lerp(centres, momentum).where(is_set, centres)
         self.prototypes.copy_(moved.where(counts > 0, self.prototypes))

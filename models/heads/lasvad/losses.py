@@ -9,7 +9,10 @@ _TINY = 1e-7
 
 
 def bag_loss(scores: Tensor, mask: Tensor, labels: Tensor, hardest_normal: bool, top_fraction: int) -> Tensor:
-    """Eq. 2 and 3 on q_b, or Eq. 4 and 5 on p_f: `scores` is (B, T, N) and multi-hot `labels` is (B, N)."""
+    """Compare each video's top scores, (B, T, N), with its multi-hot labels, (B, N).
+
+    This is Eq. 2 and 3 on q_b, or Eq. 4 and 5 on p_f.
+    """
     bags = top_k_mean(scores, mask, top_fraction)
     if hardest_normal:
         bags = torch.cat([-top_k_mean(-scores[..., :1], mask, top_fraction), bags[:, 1:]], dim=1)
@@ -18,19 +21,19 @@ def bag_loss(scores: Tensor, mask: Tensor, labels: Tensor, hardest_normal: bool,
 
 
 def pseudo_label_loss(scores: Tensor, pseudo_labels: Tensor, mask: Tensor) -> Tensor:
-    """Eq. 6, on q_m and g, both (B, T, C + 1)."""
+    """Pull q_m towards the pseudo-labels g, both (B, T, C + 1) (Eq. 6)."""
     return mean_over_steps((pseudo_labels - scores).abs().sum(dim=2), mask).mean()
 
 
 def consistency_loss(class_scores: Tensor, binary_scores: Tensor, mask: Tensor) -> Tensor:
-    """Eq. 8, on p_f, (B, T, C + 1), and q_b, (B, T, 2)."""
+    """Ask p_f, (B, T, C + 1), and q_b, (B, T, 2), to agree on what is normal (Eq. 8)."""
     return mean_over_steps((1 - class_scores[..., 0] - binary_scores[..., 1]).abs(), mask).mean()
 
 
 def contrast_loss(
     features: Tensor, intentions: Tensor, mask: Tensor, negatives: int, temperature: float
 ) -> Tensor:
-    """Eq. 11 as InfoNCE within each video, on X_int, (B, T, D), and predicted classes, (B, T).
+    """Contrast each video's X_int, (B, T, D), by its predicted classes, (B, T) (Eq. 11, as InfoNCE).
 
     A step's positive is the least similar step of its class, and its negatives are the most similar
     steps of other classes. Steps that lack either are left out.

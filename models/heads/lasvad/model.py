@@ -67,7 +67,9 @@ class LasVad(Head):
             inner, config.width, config.layers, config.attention_heads, config.window_steps
         )
         self.graph = SimilarityGraph(inner, config.graph_temperature)
-        self.text_projection = (zeroed_linear if aligned else nn.Linear)(2 * text_dim, inner, bias=False)
+        self.text_projection = nn.Linear(2 * text_dim, inner, bias=False)
+        if aligned:
+            zeroed(self.text_projection)
         self.binary = zeroed_linear(inner, 1)
         self.category = zeroed_linear(inner, class_count)
         self.intention = Intention(inner, config.width, class_count) if config.iam else None
@@ -81,7 +83,7 @@ class LasVad(Head):
         return [] if self.calibration is None else list(self.calibration.parameters())
 
     def _text_logits(self, steps: Tensor) -> Tensor:
-        """The logits of q_l: X_f, (B, T, D), to (B, T, C + 1). Without attributes, the name stands in."""
+        """Turn X_f, (B, T, D), into q_l's logits, (B, T, C + 1). Without attributes, the name stands in."""
         names = self.texts[:, 0]
         sentences = self.texts[:, 1:] if self.config.attributes else self.texts[:, :1]
         attributes = functional.normalize(sentences.sum(dim=1), dim=1)  # X_aux
@@ -98,30 +100,31 @@ class LasVad(Head):
         logits = (each / self.temperature).masked_fill(~present, -torch.inf).logsumexp(dim=-1)
         # Normal starts as likely as all anomalies together, however many classes and sentences there are.
         is_anomaly = torch.arange(len(names), device=steps.device) > 0
-        return logits - (present.sum(dim=1) * (len(names) - 1) ** is_anomaly.to(logits.dtype)).log()
+        rival_classes = torch.where(is_anomaly, len(names) - 1, 1).to(logits.dtype)
+        return logits - (present.sum(dim=1) * rival_classes).log()
 
-    def _steps(self, units: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """X_f, (B, T, D), and how much the features change at each step, (B, T, 1)."""
-        steps = self.dropout(self.standardiser(units))
-        if (
-            self.temporal is not None
-        ):  # CLIP's features must stay in the texts' space, so it only adds to them
-            steps = self.temporal(steps, mask) + (steps if self.inputs.aligned else 0)
+    def _steps(self, unit_length: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Return X_f, (B, T, D), and how much the features change at each step, (B, T, 1)."""
+        steps = self.dropout(self.standardiser(unit_length))
+        if self.temporal is not None and self.inputs.aligned:
+            steps = self.temporal(steps, mask) + steps  # they must stay in the texts' space
+        elif self.temporal is not None:
+            steps = self.temporal(steps, mask)
         elif self.embed is not None:
             steps = self.embed(steps)
-        pace = torch.zeros_like(steps[..., :1])
+        change = torch.zeros_like(steps[..., :1])
         if self.motion is not None:
-            moved, pace = self.motion(units, mask)
+            moved, change = self.motion(unit_length, mask)
             steps = steps + moved
-        return self.graph(self.local(steps, mask), mask), pace
+        return self.graph(self.local(steps, mask), mask), change
 
     def forward(self, features: Tensor, mask: Tensor) -> LasVadScores:
-        steps, pace = self._steps(unit_features(features, mask), mask)
+        steps, change = self._steps(unit_features(features, mask), mask)
         smoothing = smoothing_weights(mask, self.config.smoothing_steps).to(steps.dtype)
         text_logits = self._text_logits(steps)
         prior = torch.zeros_like(text_logits)
         if self.calibration is not None:
-            prior = text_logits = text_logits + self.calibration(pace)
+            prior = text_logits = text_logits + self.calibration(change)
         smoothed_prior = smoothing @ prior
         prior_odds = smoothed_prior[..., 1:].logsumexp(dim=-1, keepdim=True) - smoothed_prior[..., :1]
         odds = smoothing @ self.binary(steps) + prior_odds
@@ -132,7 +135,9 @@ class LasVad(Head):
         if self.intention is not None:
             intents, intent_logits = self.intention(steps, mask, prior)
             intention = intents, (smoothing @ intent_logits).softmax(dim=-1)
-        classes = (category + text) / 2 if intention is None else (category + text + intention[1]) / 3
+            classes = (category + text + intention[1]) / 3
+        else:
+            classes = (category + text) / 2
         # Summing the anomaly classes keeps the small scores that 1 - p_f[0] would round to zero.
         anomaly = ((classes[..., 1:].sum(dim=-1) + binary[..., 1]) / 2).clamp_max(1)
         return LasVadScores(
@@ -140,7 +145,7 @@ class LasVad(Head):
         )
 
     def training_step(self, features: Tensor, mask: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """Eq. 9 with the contrast of Eq. 11 added, and the momentum update of the prototypes."""
+        """Compute the loss (Eq. 9 with the contrast of Eq. 11 added), and update the prototypes."""
         config = self.config
         scores = self(features, mask)
         hardest = config.normal_bag == "hardest"

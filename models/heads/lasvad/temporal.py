@@ -18,7 +18,7 @@ def zeroed_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
 
 
 class WindowTransformer(nn.Module):
-    """Each window is encoded alone. Windows overlap by half, and a step gets the mean of its two."""
+    """Encodes each window of steps alone. Windows overlap by half, and a step gets the mean of its two."""
 
     def __init__(self, dim: int, width: int, layers: int, attention_heads: int, window_steps: int) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class WindowTransformer(nn.Module):
         self.widen = zeroed_linear(width, dim)
 
     def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
-        """(B, T, D) to X_h, (B, T, D)."""
+        """Turn the steps into X_h, both (B, T, D)."""
         batch, length, _ = steps.shape
         hop = self.window_steps // 2
         # Half a window before the start puts every step in exactly two windows, however long the padding.
@@ -55,7 +55,10 @@ class WindowTransformer(nn.Module):
 
 
 class SimilarityGraph(nn.Module):
-    """Eq. 1, with a residual path: without one, every step of a video gets nearly the same feature."""
+    """Mixes each step with those that resemble it (Eq. 1).
+
+    Without the residual path, every step of a video would get nearly the same feature.
+    """
 
     def __init__(self, dim: int, temperature: float) -> None:
         super().__init__()
@@ -63,13 +66,13 @@ class SimilarityGraph(nn.Module):
         self.weight = zeroed_linear(dim, dim, bias=False)
 
     def forward(self, steps: Tensor, mask: Tensor) -> Tensor:
-        """X_h to X_f, both (B, T, D)."""
+        """Turn X_h into X_f, both (B, T, D)."""
         adjacency = (cosines(steps, steps) / self.temperature).masked_fill(~mask[:, None], -torch.inf)
         return steps + functional.gelu(self.weight(adjacency.softmax(dim=2) @ steps))
 
 
 def smoothing_weights(mask: Tensor, sigma_steps: float) -> Tensor:
-    """(B, T, T): row t takes a Gaussian mean around step t over the video's own steps.
+    """Make matrices, (B, T, T), whose row t takes a Gaussian mean of the video's own steps around t.
 
     Sigma is at most a twentieth of the video, so that a short one is not blurred into its mean.
     """
