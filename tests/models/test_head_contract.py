@@ -11,7 +11,7 @@ from lasvad.models.heads.base import HeadInputs
 from lasvad.models.heads.checks import check_head
 from lasvad.models.heads.registry import HEADS
 from lasvad.models.registry import load_plugin
-from lasvad.pipeline.detection.scoring import padded
+from lasvad.pipeline.detection.scorers.trained import padded
 
 load_plugin(Path(__file__).parents[1] / "helpers" / "example_head.py")
 

@@ -170,7 +170,7 @@ def test_curves_reach_tensorboard(setup):
 @pytest.mark.parametrize(
     "change",
     [
-        {"auto_epochs": {"updates": 3, "min": 1}},
+        {"auto_epochs": {"updates": 2, "min": 1}},
         {"decay_factor": 0.5},
         {"gradient_norm_limit": 1e-6},
         {"standardise_videos": 2},
