@@ -3,8 +3,7 @@
 from torch import nn
 from torch.nn import functional
 
-from lasvad.models.heads.base import Head, HeadConfig, Scores
-from lasvad.models.heads.registry import register_head
+from lasvad.models import Head, HeadConfig, Scores, register_head
 
 
 @register_head("topk")

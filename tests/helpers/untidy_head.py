@@ -4,9 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from lasvad.models.heads.base import Head, Scores
+from lasvad.models import Head, Scores, register_head
 from lasvad.models.heads.layers import mean_over_steps
-from lasvad.models.heads.registry import register_head
 
 
 @register_head("untidy-head")

@@ -12,8 +12,8 @@ from helpers.stores import labelled_store
 from safetensors.torch import load_file
 
 from lasvad.data import InputError, Store
-from lasvad.models.heads.base import Head, Scores
-from lasvad.models.heads.registry import HEADS, register_head
+from lasvad.models import Head, Scores, register_head
+from lasvad.models.heads.registry import HEADS
 from lasvad.models.registry import PluginError, load_plugin
 from lasvad.pipeline import Detector, TrainConfig, detect, evaluate, inspect, train
 from lasvad.pipeline.run.config import load_config
