@@ -10,8 +10,10 @@ if TYPE_CHECKING:
 
 
 def device_names(text: str) -> list[str]:
+    """Split the text of `--device` into names, and refuse any that is not a device's."""
     names = [name.strip() for name in text.lower().split(",")]
-    if not all(re.fullmatch(r"cpu|cuda:\d+", name) for name in names) and names not in (["auto"], ["cuda"]):
+    are_single_devices = all(re.fullmatch(r"cpu|cuda:\d+", name) for name in names)
+    if not are_single_devices and names not in (["auto"], ["cuda"]):
         raise InputError(
             f"unknown device '{text}'; use auto, cpu, cuda, cuda:N, or a list like cuda:0,cuda:2"
         )
@@ -19,15 +21,20 @@ def device_names(text: str) -> list[str]:
 
 
 def resolve_devices(text: "str | torch.device" = "auto") -> list["torch.device"]:
-    """`cuda` is every GPU, the current one first; `auto` is that or else the CPU. None is ever swapped."""
+    """List the devices that `text` names. One that is missing is refused, and never swapped for another.
+
+    `cuda` is every GPU, the current one first. `auto` is that, or else the CPU.
+    """
     import torch
 
     names = device_names(str(text))
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if names in (["auto"], ["cuda"]) and count:
-        return [torch.device("cuda", (torch.cuda.current_device() + step) % count) for step in range(count)]
+        current = torch.cuda.current_device()
+        return [torch.device("cuda", (current + offset) % count) for offset in range(count)]
     for name in names:
-        if name.startswith("cuda") and int(name[5:] or 0) >= count:
+        kind, _, number = name.partition(":")
+        if kind == "cuda" and int(number or 0) >= count:
             raise InputError(
                 f"device '{name}' is not available (PyTorch sees {count} GPUs); use --device auto"
             )
@@ -35,12 +42,12 @@ def resolve_devices(text: "str | torch.device" = "auto") -> list["torch.device"]
 
 
 def resolve_device(text: "str | torch.device" = "auto") -> "torch.device":
-    """The one for work that is not shared out."""
+    """Return the first device that `text` names, for work that is not shared out."""
     return resolve_devices(text)[0]
 
 
 def make_current(device: "torch.device") -> None:
-    """For this thread. Otherwise pinned memory and stream switches would open a context on GPU 0 as well."""
+    """Make `device` this thread's GPU, or pinned memory and streams would open a context on GPU 0 too."""
     import torch
 
     if device.type == "cuda":

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _BATCH_FRAMES = {"cpu": 4, "cuda": 256}  # a CPU batch is for one core
 _CUDA_BATCH_CLIPS = 32
 _LOADED_ON_DEMAND = ("_network", "_text_tower")
-_FIRST_EDITION_TEMPERATURE = 0.01  # of every text tower, where a recipe's `zero_shot` is 1
+_CLIP_TEMPERATURE = 0.01
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
@@ -72,7 +72,10 @@ class FeatureExtractor:
     @property
     def text_temperature(self) -> float:
         """What cosines between features and `embed_texts` are divided by."""
-        return _FIRST_EDITION_TEMPERATURE if self.recipe.zero_shot == 1 else self._text_tower.text_temperature
+        # The first edition of the scoring gave every tower CLIP's, and a borrowed tower is CLIP's.
+        if self.recipe.zero_shot == 1 or not self.has_text_tower:
+            return _CLIP_TEMPERATURE
+        return self._text_tower.text_temperature
 
     @property
     def finetune_learning_rate(self) -> float:

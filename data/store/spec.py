@@ -81,8 +81,8 @@ class ExtractedSpec(FeatureSpec):
     fast: bool = False
 
 
-class ImportedRows(BaseModel):
-    """What the files of an import say about their rows."""
+class ImportedSnippets(BaseModel):
+    """What the files of an import say about their snippets."""
 
     model_config = FeatureSpec.model_config
 
@@ -96,7 +96,7 @@ class ImportedRows(BaseModel):
 class ImportedSpec(FeatureSpec):
     """The spec of features that another program computed. Its `encoder` may be `unknown`."""
 
-    imported: ImportedRows
+    imported: ImportedSnippets
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)

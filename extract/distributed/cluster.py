@@ -22,14 +22,14 @@ class _Actor:
     """A worker process, which keeps its network from one part to the next."""
 
     def started(self) -> None:
-        """Returns once the cluster has found room for it."""
+        """Return once the cluster has found room for it."""
 
     def extract_part(self, work: Work, videos: Part, device: str, cores: int) -> dict[str, str]:
         return extract_part(work, videos, device, cores)
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _Assignment:
     """A part, and how many workers have died at it."""
 
     part: Part
@@ -37,11 +37,14 @@ class _Turn:
 
 
 class RayWorkers:
+    """One actor for each of a cluster's GPUs, or for each group of its cores."""
+
     def __init__(self, ray: Any, device: str) -> None:
         self._ray = ray
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         with_gpus = [node for node in nodes if node.get("GPU")] if device != "cpu" else []
-        if not (with_gpus if device == "cuda" else nodes):
+        usable = with_gpus if device == "cuda" else nodes
+        if not usable:
             kind = "GPU" if device == "cuda" else "CPU"
             raise InputError(f"the Ray cluster has no {kind} yet; start its workers, or change --device")
         if with_gpus:
@@ -54,14 +57,15 @@ class RayWorkers:
         self.name = f"{self.count} Ray workers ({self._device})"
 
     def run(self, work: Work, parts: list[Part]) -> Generator[tuple[Part, dict[str, str]]]:
-        """An actor holds one GPU for life. A task's process would be reused, and keep its first GPU.
+        """Extract the parts, and yield each as it finishes, with its failures.
 
+        An actor holds one GPU for life, whereas a task's process would be reused and keep its first GPU.
         Only an actor that has started gets a part, so none waits for a GPU that another job holds.
         """
         ray = self._ray
         actor_class = ray.remote(num_cpus=self._cores, num_gpus=int(self._device == "cuda"))(_Actor)
-        waiting = [_Turn(part) for part in reversed(parts)]
-        calls: dict[Any, tuple[Any, _Turn | None]] = {}  # without a turn, the actor is starting
+        waiting = [_Assignment(part) for part in reversed(parts)]
+        calls: dict[Any, tuple[Any, _Assignment | None]] = {}  # without an assignment, the actor is starting
         parts_left, failed_starts = len(parts), 0
 
         def start_actor() -> None:
@@ -73,24 +77,26 @@ class RayWorkers:
                 start_actor()
             while parts_left:
                 (done,), _ = ray.wait(list(calls))
-                actor, turn = calls[done]
+                actor, assigned = calls[done]
                 try:
                     failures = ray.get(done)
                 except ray.exceptions.RayTaskError as error:
-                    raise (error.cause if isinstance(error.cause, InputError | OSError) else error) from None
+                    if isinstance(error.cause, InputError | OSError):
+                        raise error.cause from None
+                    raise
                 except ray.exceptions.RayError as error:
                     ray.kill(actor)
                     del calls[done]
-                    if turn is None:
+                    if assigned is None:
                         failed_starts += 1
                         if failed_starts > _RETRIES * self.count:
                             raise  # it holds the worker's traceback, such as of a failed import
-                    elif turn.deaths < _RETRIES:
-                        waiting.append(_Turn(turn.part, turn.deaths + 1))
+                    elif assigned.deaths < _RETRIES:
+                        waiting.append(_Assignment(assigned.part, assigned.deaths + 1))
                     else:
                         parts_left -= 1
                         reason = f"its Ray worker kept dying ({type(error).__name__}); run again"
-                        yield turn.part, {video.id: f"{video.path}: {reason}" for video in turn.part}
+                        yield assigned.part, {video.id: f"{video.path}: {reason}" for video in assigned.part}
                     if waiting:
                         start_actor()
                     continue
@@ -101,9 +107,9 @@ class RayWorkers:
                     calls[call] = actor, following
                 else:
                     ray.kill(actor)  # which frees its GPU, also for the successor of one that dies
-                if turn is not None:
+                if assigned is not None:
                     parts_left -= 1
-                    yield turn.part, failures
+                    yield assigned.part, failures
         finally:
             for actor, _ in calls.values():
                 ray.kill(actor)
@@ -111,19 +117,20 @@ class RayWorkers:
 
 @contextmanager
 def ray_workers(address: str, device: str) -> Iterator[RayWorkers]:
-    """A program that is already connected to a cluster keeps that connection."""
+    """Connect to a cluster and give its workers. A program that is already connected stays so."""
     if not importlib.util.find_spec("ray"):
         raise InputError("--ray needs Ray; install it with `pip install ray`, here and on every worker")
     if device not in ("auto", "cpu", "cuda"):
         raise InputError(f"Ray gives each worker its own GPU, not '{device}'; use --device auto, cpu or cuda")
     import ray
 
-    if ours := not ray.is_initialized():
+    was_connected = ray.is_initialized()
+    if not was_connected:
         _connect(ray, address)
     try:
         yield RayWorkers(ray, device)
     finally:
-        if ours:
+        if not was_connected:
             ray.shutdown()
 
 

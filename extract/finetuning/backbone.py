@@ -18,6 +18,8 @@ _CUDA_CHUNK_CLIPS = 8
 
 
 class Backbone:
+    """Runs an encoder forward and backward over a step's clips, a chunk at a time."""
+
     def __init__(
         self,
         encoder: FeatureExtractor,
@@ -25,17 +27,18 @@ class Backbone:
         precision: Precision = "auto",
         chunk_size: int | None = None,
     ) -> None:
-        """The last `blocks` train, or with None the whole network."""
-        self._encoder, kind = encoder, encoder.device.type
+        """Prepare to train the last `blocks`, or with None the whole network."""
+        self._encoder = encoder
         self._network = encoder.split(blocks)
         self.tail, self.checkpoint = self._network.tail, self._network.checkpoint
         self.dtype = encoder.dtype if precision == "auto" else getattr(torch, precision)
+        kind = encoder.device.type
         fewest = _CUDA_CHUNK_CLIPS if kind == "cuda" else 1
         self.chunk_size = chunk_size or max(_CHUNK_FRAMES[kind] // encoder.recipe.clip_frames, fewest)
         """How many clips have their activations in memory at once."""
 
     def encoder(self, tail: nn.Module) -> FeatureExtractor:
-        """For whole videos, with the present weights of `tail`, a copy of this one's."""
+        """Return an extractor for whole videos, with the present weights of `tail`, a copy of `self.tail`."""
         return self._encoder.running(lambda clips: self._finish(tail, self._begin(clips)))
 
     def backpropagate(
@@ -75,5 +78,5 @@ class Backbone:
 
 
 def _exchanging(tail: nn.Module, now: bool) -> AbstractContextManager[object]:
-    """Processes exchange gradients once a step, as they may have different numbers of chunks."""
+    """Hold back the exchange of gradients until `now`, as processes may have unequal numbers of chunks."""
     return tail.no_sync() if isinstance(tail, DistributedDataParallel) and not now else nullcontext()

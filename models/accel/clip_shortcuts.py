@@ -16,7 +16,7 @@ _SMALL_TEXT = {"context_length": 5, "vocab_size": 8, "layers": 1, "width": 8, "h
 
 
 def encode_unpadded_text(model: Any, tokens: Tensor) -> Tensor:
-    """A plain model's `encode_text`, from tokens (texts, context length) to embeddings (texts, dim)."""
+    """Map tokens (texts, context length) to embeddings (texts, dim), as a plain `encode_text` does."""
     ends = tokens.argmax(dim=1)  # the end token has the highest id
     # Attention is causal, so the padding after the longest text, most of the 77, changes nothing.
     length = int(ends.max()) + 1
@@ -26,7 +26,7 @@ def encode_unpadded_text(model: Any, tokens: Tensor) -> Tensor:
 
 
 def shortcut_failure(quick_gelu: bool) -> str | None:
-    """What goes wrong when the faster forms, which reach into open_clip's modules, run a very small model."""
+    """Try the faster forms, which reach into open_clip's modules, on a tiny model; say what goes wrong."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         return trial_failure(partial(_trial, quick_gelu))

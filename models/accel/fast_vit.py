@@ -16,7 +16,7 @@ _RECTANGLES = 300
 
 
 def _drawn_picture(size: int, blur: int) -> Tensor:
-    """Ever smaller rectangles that hide each other, as objects do. Normalised, (1, 3, size, size)."""
+    """Draw ever smaller rectangles that hide each other, as objects do: normalised, (1, 3, size, size)."""
     generator = torch.Generator().manual_seed(blur)
     side = size // blur
     picture = torch.zeros(1, 3, side, side)

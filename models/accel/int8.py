@@ -11,7 +11,7 @@ _TINY = 1e-12  # keeps a constant token or a dead channel from dividing by zero
 
 
 def _quantised_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """(outputs, inputs) to int8 of that shape, and the scales (outputs,)."""
+    """Round a weight (outputs, inputs) to int8, and return it with its scales (outputs,)."""
     # Without VNNI, two neighbouring products are added in 16 bits. While two neighbouring weights add up to
     # 128 at most, that cannot saturate; it costs half a bit where 7-bit weights would cost a whole one.
     pairs = weight[:, :-1:2] + weight[:, 1::2]
@@ -20,8 +20,9 @@ def _quantised_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Int8Linear:
-    """(batch, tokens, inputs), which it overwrites, to (batch, tokens, outputs). The class token is first.
+    """A linear layer that multiplies in 8 bits.
 
+    It maps (batch, tokens, inputs), which it overwrites, to (batch, tokens, outputs). The class token leads.
     The first call calibrates the layer. After it, a token's output depends on that token alone.
     """
 

@@ -64,17 +64,17 @@ class OneDnnInt8Product(Int8Product):
 
 
 def choose_linear(device: torch.device, dtype: torch.dtype) -> type[Linear]:
-    """oneDNN's linear layer where it works, and otherwise the plain one."""
+    """Return oneDNN's linear layer where it works, and otherwise the plain one."""
     return OneDnnLinear if _works(_linear_trial, "linear layers", device, dtype) else Linear
 
 
 def choose_conv(device: torch.device, dtype: torch.dtype) -> type[Conv]:
-    """oneDNN's convolution where it works, and otherwise the plain one."""
+    """Return oneDNN's convolution where it works, and otherwise the plain one."""
     return OneDnnConv if _works(_conv_trial, "convolutions", device, dtype) else Conv
 
 
 def choose_int8_product(device: torch.device) -> type[Int8Product]:
-    """oneDNN's integer product where it works, and otherwise the plain one."""
+    """Return oneDNN's integer product where it works, and otherwise the plain one."""
     if obstacle := fast_obstacle(device):
         log.warning("fast features are slower than exact ones here, as %s; they keep their values", obstacle)
         return Int8Product
@@ -82,7 +82,7 @@ def choose_int8_product(device: torch.device) -> type[Int8Product]:
 
 
 def fast_obstacle(device: torch.device) -> str | None:
-    """Why oneDNN's 8-bit kernels cannot run on `device`, as a clause of a message, or None if they can."""
+    """Say why oneDNN's 8-bit kernels cannot run on `device`, as a clause, or return None if they can."""
     if obstacle := _onednn_obstacle(device):
         return obstacle
     if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
@@ -111,7 +111,7 @@ def _works(trial: Trial, layers: str, device: torch.device, dtype: torch.dtype) 
 
 
 def _noise(*shape: int) -> Tensor:
-    """Values from -1 to 1 that leave the program's own random numbers alone."""
+    """Draw values from -1 to 1, and leave the program's own random numbers alone."""
     values = torch.empty(shape, dtype=torch.float32, device="cpu")
     return values.uniform_(-1, 1, generator=torch.Generator().manual_seed(values.numel()))
 

@@ -12,7 +12,7 @@ Trial = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 
 
 def trial_failure(trial: Trial) -> str | None:
-    """What goes wrong in `trial`, as a clause of a message, or None if the results of every pair agree."""
+    """Run `trial` and say what goes wrong, as a clause of a message, or return None if every pair agrees."""
     try:
         with torch.no_grad():
             for found, expected in trial():

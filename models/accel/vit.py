@@ -16,12 +16,12 @@ MakeLinear = Callable[[Tensor, Tensor], Callable[..., Tensor]]
 
 
 def _after_norm(norm: Any, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """A linear layer with the scale and shift of the layer norm before it folded in."""
+    """Fold the scale and shift of a layer norm into the linear layer that follows it."""
     return weight * norm.weight, bias + weight @ norm.bias
 
 
 def _centred(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """A linear layer whose outputs have mean zero."""
+    """Shift a linear layer so that its outputs have mean zero."""
     return weight - weight.mean(dim=0), bias - bias.mean()
 
 
@@ -44,7 +44,7 @@ class _Block:
         self._merge, self._expand, self._contract = (after_attention(*layer) for layer in layers)
 
     def __call__(self, tokens: Tensor, kept: int) -> Tensor:
-        """(batch, tokens, width) to the first `kept` tokens' outputs, (batch, kept, width)."""
+        """Map (batch, tokens, width) to the first `kept` tokens' outputs, (batch, kept, width)."""
         batch, count, _ = tokens.shape
         qkv = self._qkv(self._norm(tokens)).view(batch, count, 3, self._head_count, -1)
         query, key, value = qkv.permute(2, 0, 3, 1, 4)
@@ -60,7 +60,7 @@ class _Block:
 
 
 class InferenceViT:
-    """Normalised images (batch, 3, size, size) to embeddings (batch, dim). No gradients."""
+    """Maps normalised images (batch, 3, size, size) to embeddings (batch, dim). No gradients."""
 
     def __init__(
         self,
@@ -70,7 +70,10 @@ class InferenceViT:
         block_count: int | None = None,
         linear: MakeLinear | None = None,
     ) -> None:
-        """With a `block_count`, only `tokens` is of use. `linear` makes the layers that take every token."""
+        """Copy the weights of open_clip's tower, or of only its first `block_count` blocks, for `tokens`.
+
+        `linear` makes the layers that take every token.
+        """
 
         def placed(tensor: Tensor) -> Tensor:
             return tensor.to(device, dtype)
@@ -101,7 +104,7 @@ class InferenceViT:
         return self._projection(functional.layer_norm(summary, summary.shape[-1:], eps=self._last_eps))
 
     def tokens(self, images: Tensor, block_count: int | None = None) -> Tensor:
-        """(batch, tokens, width) after that many blocks, each less its mean, which no later layer sees."""
+        """Return (batch, tokens, width) after that many blocks, each less its mean, which no layer sees."""
         size = self._patch_size
         patches = (
             images.to(self._positions.dtype)
@@ -110,9 +113,8 @@ class InferenceViT:
             .permute(0, 2, 3, 1, 4, 5)
         )
         tokens = self._patches(patches.flatten(3).flatten(1, 2))
-        tokens = torch.cat([self._class_token.expand(len(tokens), 1, -1), tokens], dim=1).add_(
-            self._positions
-        )
+        class_tokens = self._class_token.expand(len(tokens), 1, -1)
+        tokens = torch.cat([class_tokens, tokens], dim=1).add_(self._positions)
         tokens = functional.layer_norm(tokens, tokens.shape[-1:], *self._first_norm)
         tokens -= tokens.mean(dim=-1, keepdim=True)
         for block in self._blocks[:block_count]:

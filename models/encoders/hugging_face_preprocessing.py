@@ -24,6 +24,12 @@ def read_preprocessing(transformers: Any, source: str, clip_frames: int) -> Prep
         if clip_frames == 1:
             raise
         processor = transformers.AutoVideoProcessor.from_pretrained(source, trust_remote_code=False)
+    refusal = WeightsError(
+        f"{source}: no recipe prepares images as its {type(processor).__name__} does; "
+        "wrap the model in a --plugin"
+    )
+    if int(processor.resample) not in _KERNELS:
+        raise refusal
     preprocessing = _normalisation(processor, _geometry(processor))
     picture = _test_picture()
     if isinstance(processor, transformers.BaseVideoProcessor):
@@ -31,10 +37,7 @@ def read_preprocessing(transformers: Any, source: str, clip_frames: int) -> Prep
     else:
         theirs = processor(picture.permute(1, 2, 0).numpy(), return_tensors="pt")
     if not _agrees(theirs[processor.model_input_names[0]].squeeze(), picture, preprocessing):
-        raise WeightsError(
-            f"{source}: no recipe prepares images as its {type(processor).__name__} does; "
-            "wrap the model in a --plugin"
-        )
+        raise refusal
     frame_step = max(_CLIP_SPAN_FRAMES // clip_frames, 1) if clip_frames > 1 else 1
     return replace(preprocessing, clip_frames=clip_frames, frame_step=frame_step)
 
@@ -51,12 +54,11 @@ def _geometry(processor: Any) -> Preprocessing:
             short_side = int(short_side / processor.crop_pct)
         else:
             short_side, frame_size = None, (crop_size, crop_size)
-    kernel = _KERNELS.get(int(processor.resample), "bilinear")  # `_agrees` judges any other
     return Preprocessing(
         crop_size=crop_size,
         short_side=short_side,
         frame_size=frame_size,
-        resize=f"{kernel}-antialias",
+        resize=f"{_KERNELS[int(processor.resample)]}-antialias",
         centring="floor",
     )
 

@@ -9,24 +9,26 @@ Padding = list[tuple[int, int]]  # before and after, for time, height and width
 
 
 def same_padding(shape: Sequence[int], kernel: Sequence[int], stride: Sequence[int]) -> Padding:
-    """TensorFlow's rule: the output's length is ceil(length / stride), and an odd cell goes at the end."""
+    """Pad as TensorFlow does: the output's length is ceil(length / stride), and an odd cell goes last."""
     totals = [max(k - (n % s or s), 0) for n, k, s in zip(shape, kernel, stride, strict=True)]
     return [(total // 2, total - total // 2) for total in totals]
 
 
 def pad(clips: Tensor, padding: Padding) -> Tensor:
+    """Surround clips with zeros."""
     amounts = [amount for pair in reversed(padding) for amount in pair]
     return functional.pad(clips, amounts) if any(amounts) else clips
 
 
 class SamePad(nn.Module):
-    """Zeros for the unpadded convolution or max pool that follows, as TensorFlow would place them."""
+    """Adds zeros for the unpadded convolution or max pool that follows, as TensorFlow would place them."""
 
     def __init__(self, kernel: Sequence[int], stride: Sequence[int]) -> None:
         super().__init__()
         self.kernel, self.stride = kernel, stride
 
     def amounts(self, clips: Tensor) -> Padding:
+        """Return the padding that these clips get."""
         return same_padding(clips.shape[2:], self.kernel, self.stride)
 
     def forward(self, clips: Tensor) -> Tensor:
@@ -34,7 +36,7 @@ class SamePad(nn.Module):
 
 
 class GlobalMean(nn.Module):
-    """To (batch, channels). Every frame and position has the same weight, whatever the clip's size."""
+    """Averages over frames and positions, to (batch, channels), whatever the clip's size."""
 
     def forward(self, clips: Tensor) -> Tensor:
         return clips.mean(dim=(2, 3, 4))

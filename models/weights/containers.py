@@ -38,7 +38,7 @@ _NUMPY_DTYPES = ("f2", "f4", "f8", "i4", "i8")
 
 
 def identify(path: Path, head: bytes) -> str:
-    """The key in `READERS` for a file that starts with `head`."""
+    """Return the key in `READERS` for a file that starts with `head`."""
     if head[8:9] == b"{":  # a length, then the JSON header
         return "safetensors"
     if head.startswith(b"PK"):
@@ -52,7 +52,7 @@ def identify(path: Path, head: bytes) -> str:
 def _unpickle(
     file: IO[bytes], stand_in: Callable[[str], Any], by_id: Callable[[Any], Any] | None = None
 ) -> Any:
-    """`stand_in` maps a dotted name to what replaces it, and raises KeyError for any other."""
+    """Unpickle without importing. `stand_in` maps a dotted name to its substitute, or raises KeyError."""
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
@@ -92,7 +92,7 @@ class _Array(_Record):
 
 
 def _read_caffe2(path: Path) -> Any:
-    """The arrays under `blobs`. Plain numbers there, such as the iteration count, are left out."""
+    """Read the arrays under `blobs`. Plain numbers there, such as the iteration count, are left out."""
     stand_ins: dict[str, Any] = {
         "numpy.ndarray": _Record,
         "numpy.dtype": _Record,
@@ -120,7 +120,7 @@ def _view(storage: Tensor, offset: int, shape: Sequence[int], strides: Sequence[
 
 
 def _read_torchscript(path: Path) -> Any:
-    """The tensors among the modules' attributes. The code, kept elsewhere in the archive, is never opened."""
+    """Read the tensors among the modules' attributes. The archive's code is never opened."""
 
     def stand_in(name: str) -> Any:
         if name.startswith(("__torch__.", "torch.jit._pickle.")) or name == "torch.device":
@@ -147,7 +147,7 @@ def _read_torchscript(path: Path) -> Any:
 
 
 def _read_torch_tar(path: Path) -> Any:
-    """What torch.save wrote at first, which old ports may use. torch.load reads it only unsafely."""
+    """Read what torch.save wrote at first, which old ports may use. torch.load reads it only unsafely."""
 
     def load(file: IO[bytes]) -> Any:
         return _unpickle(file, lambda name: _Record if name.endswith("Tensor") else _storage_dtype(name))
@@ -174,7 +174,7 @@ def _read_torch_tar(path: Path) -> Any:
 
 
 def _read_torch_legacy(path: Path) -> Any:
-    """What torch.save wrote before 1.6, as most C3D and I3D files are. torch 2.16 reads it only unsafely."""
+    """Read what torch.save wrote before 1.6, such as most C3D files. torch 2.16 does so only unsafely."""
     stand_ins: dict[str, Any] = {
         "torch._utils._rebuild_tensor": _view,
         "torch._utils._rebuild_tensor_v2": _view,

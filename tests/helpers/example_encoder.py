@@ -14,10 +14,10 @@ class Motion(Encoder):
     def __init__(self):
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Conv3d(3, 16, (1, 4, 4), stride=(1, 4, 4)),
-            nn.GELU(),
-            nn.Conv3d(16, 32, 3, padding=1),
-            nn.GELU(),
+            nn.Conv3d(3, 16, (1, 4, 4), stride=(1, 4, 4), bias=False),
+            nn.ReLU(),
+            nn.Conv3d(16, 32, 3, padding=1, bias=False),
+            nn.ReLU(),
         )
 
     def forward(self, clips):

@@ -23,8 +23,18 @@ TRANSFORMERS = {
         "ConvNextImageProcessor",
         {"size": {"shortest_edge": 32}},
     ),
-    "videomae": ("VideoMAEForVideoClassification", VISION | {"num_frames": 4}, "VideoMAEImageProcessor", CROPPED),
-    "videomae-bare": ("VideoMAEForPreTraining", VISION | {"num_frames": 4}, "VideoMAEImageProcessor", CROPPED),
+    "videomae": (
+        "VideoMAEForVideoClassification",
+        VISION | {"num_frames": 4},
+        "VideoMAEImageProcessor",
+        CROPPED,
+    ),
+    "videomae-bare": (
+        "VideoMAEForPreTraining",
+        VISION | {"num_frames": 4},
+        "VideoMAEImageProcessor",
+        CROPPED,
+    ),
     "clip": ("CLIPModel", TOWERS | {"projection_dim": 16}, "CLIPImageProcessor", CROPPED),
     "siglip": ("SiglipModel", TOWERS, "SiglipImageProcessor", SQUASHED),
     "xclip": (

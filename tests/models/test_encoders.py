@@ -134,7 +134,9 @@ def test_transformers_models_match_the_library(repositories, kind):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         tokens = tokenizer(TEXTS, padding="max_length", max_length=24, truncation=True, return_tensors="pt")
         outputs = model(**tokens, pixel_values=inputs)
-        assert_near(functional.normalize(features), outputs["video_embeds" if kind == "xclip" else "image_embeds"])
+        assert_near(
+            functional.normalize(features), outputs["video_embeds" if kind == "xclip" else "image_embeds"]
+        )
         texts = functional.normalize(model.get_text_features(**tokens).pooler_output)
         assert_near(extractor.embed_texts(TEXTS), texts)
         assert extractor.text_temperature == pytest.approx(1 / float(model.logit_scale.exp()))
@@ -162,10 +164,10 @@ def test_a_repository_that_would_give_wrong_features_is_refused(repositories, tm
     save_file(deeper, tmp_path / "deeper")
     with pytest.raises(InputError, match="an unknown tensor"):
         FeatureExtractor(recipe, tmp_path / "deeper", "cpu").load()
-    processor.resample = Image.NEAREST
-    processor.save_pretrained(tmp_path)
-    with pytest.raises(InputError, match="no recipe prepares images as"):
-        load_recipe(f"hf:{tmp_path}")
+    for change in ({"resample": Image.NEAREST}, {"do_resize": False}):
+        type(processor)(size={"height": 32, "width": 32}, **change).save_pretrained(tmp_path)
+        with pytest.raises(InputError, match="no recipe prepares images as"):
+            load_recipe(f"hf:{tmp_path}")
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet"])
@@ -209,11 +211,14 @@ def test_the_zoo_has_pytorchvideos_addresses_and_clips(name):
         addresses |= import_pytorchvideo(f"models.hub.{module}").checkpoint_paths
     assert encoder_class.published_weights(recipe.encoder, recipe.pretrained).url == addresses[name]
     assert recipe.stride_frames == recipe.clip_frames * recipe.frame_step
+    if name.startswith("mvit"):  # which cannot be built without storage
+        assert encoder_class.finetune_learning_rate == 1e-5
+        return
     with torch.device("meta"), torch.no_grad():
         encoder = encoder_class.build(recipe.encoder).eval()
         features = encoder(torch.zeros(2, 3, recipe.clip_frames, recipe.crop_size, recipe.crop_size))
-    assert features.shape in [(2, 768), (2, 2048), (2, 2304)]
-    assert len(encoder.blocks()) >= 16
+    assert features.shape in [(2, 2048), (2, 2304)]
+    assert len(encoder.blocks()) == 5 if name.startswith("slowfast") else len(encoder.blocks()) >= 16
 
 
 def test_features_of_the_first_edition_keep_their_temperature(tiny):
@@ -225,8 +230,14 @@ def test_features_of_the_first_edition_keep_their_temperature(tiny):
 
 def test_a_crop_that_the_network_cannot_take_is_explained(tmp_path):
     path = write_video(tmp_path / "v.mp4", 5)
-    with pytest.raises(InputError, match=r"given inputs shaped \(4, 3, 32, 32\), fails"):
-        extract(path, tmp_path / "store", recipe={"encoder": "timm:test_vit", **SMALL}, weights="random", device="cpu")
+    with pytest.raises(InputError, match=r"given inputs shaped \(1, 3, 4, 32, 32\), fails"):
+        extract(
+            path,
+            tmp_path / "store",
+            recipe={"encoder": "pytorchvideo:x3d_xs", **SMALL},
+            weights="random",
+            device="cpu",
+        )
 
 
 @pytest.mark.hub

@@ -141,8 +141,11 @@ def test_a_finetuned_plugin_is_reloaded_from_its_run(videos, tmp_path):
     options = {"head": "mil", "epochs": 2, "config": config, "finetune": True, "blocks": 1}
     train(videos, tmp_path, recipe="motion", **options, **QUIET)
     assert inspect(tmp_path)["backbone"] == "finetuned"
-    before, after = load_file(extractor_of("motion").weights_file()), load_file(tmp_path / "backbone.safetensors")
-    assert {key for key in before if not before[key].equal(after[key])} == {"layers.2.weight", "layers.2.bias"}
+    before, after = (
+        load_file(extractor_of("motion").weights_file()),
+        load_file(tmp_path / "backbone.safetensors"),
+    )
+    assert {key for key in before if not before[key].equal(after[key])} == {"layers.2.weight"}
     assert np.isfinite(Detector(tmp_path, **QUIET)(videos[0].path).scores).all()
 
 
@@ -155,7 +158,9 @@ def test_workers_load_the_plugin_and_stored_features_do_without_it(videos, tmp_p
     # An installed package registers the same encoder through its entry point.
     (tmp_path / "site" / "mine-1.dist-info").mkdir(parents=True)
     (tmp_path / "site" / "mine-1.dist-info" / "METADATA").write_text("Name: mine\nVersion: 1\n")
-    (tmp_path / "site" / "mine-1.dist-info" / "entry_points.txt").write_text("[lasvad.plugins]\nmine = mine\n")
+    (tmp_path / "site" / "mine-1.dist-info" / "entry_points.txt").write_text(
+        "[lasvad.plugins]\nmine = mine\n"
+    )
     (tmp_path / "site" / "mine.py").write_text(EXAMPLE.read_text())
     python(
         f"""
