@@ -14,6 +14,7 @@ import click
 from ... import data, extract, pipeline
 from ...data.errors import InputError
 from ...extract.distributed.parts import parse_part
+from ...models.registry import PluginError
 from . import options as shared
 from . import summaries
 
@@ -25,12 +26,12 @@ def _numbers(text: str) -> list[int]:
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
-    """Options that were left out take the Python function's defaults."""
+    """Drop the options that were left out, so that they take the Python function's defaults."""
     return {name: value for name, value in options.items() if value not in (None, ())}
 
 
 def _follows() -> bool:
-    """Under torchrun, the first process speaks for all."""
+    """Say whether this is a later process under torchrun, where the first speaks for all."""
     return "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0"
 
 
@@ -91,7 +92,7 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @shared.normal
 @shared.fps
 @shared.recipe
-@shared.choice("--head", "lasvad tacnet mil", "lasvad by default.")
+@shared.head
 @shared.flag("--finetune", "Then train the backbone too, from the raw video.")
 @click.option("--blocks", metavar="N|all", help="How many of its last blocks train; 2 by default.")
 @click.option(
@@ -135,7 +136,9 @@ def train_command(as_json: bool, **options: Any) -> None:
 def evaluate_command(as_json: bool, **options: Any) -> None:
     """Measure a detector against a dataset's labels."""
     result = pipeline.evaluate(**_given(options))
-    page = f"\n\nOpen {options['output']}/report.html for curves and the worst mistakes." * options["report"]
+    page = ""
+    if options["report"]:
+        page = f"\n\nOpen {options['output']}/report.html for curves and the worst mistakes."
     _finish(summaries.evaluation(result) + page, result.to_json(), as_json, result.failed)
 
 
@@ -259,7 +262,10 @@ def doctor_command(as_json: bool, **options: Any) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit status: 0 done; 1 done, but some videos failed; 2 bad call or bad input; 130 interrupted."""
+    """Run a command and exit.
+
+    The status: 0 done; 1 done, but some videos failed; 2 bad call or bad input; 130 interrupted.
+    """
     log = logging.getLogger("lasvad")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.WARNING if _follows() else logging.INFO)
@@ -270,7 +276,7 @@ def main(arguments: list[str] | None = None) -> None:
         message, status = error.format_message(), 2
     except click.ClickException as error:
         message, status = f"error: {error.format_message()} See `lasvad --help`.", 2
-    except InputError as error:
+    except (InputError, PluginError) as error:
         message, status = f"error: {' '.join(str(error).splitlines())}", 2
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""

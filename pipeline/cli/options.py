@@ -9,17 +9,32 @@ import click
 
 from ...data.errors import InputError, closest, require_dataset
 from ...extract.devices import device_names
-from ...models.registry import has_plugins
+from ...models.registry import has_plugins, load_plugin
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 RECIPES = ("clip", "c3d-snippets", "c3d", "i3d", "i3d-8x8", "vadclip", "sultani", "tacnet", "rtfm", "xd")
+HEADS = ("lasvad", "tacnet", "mil")
 FILE = click.Path(exists=True, dir_okay=False)
 FOLDER = click.Path(exists=True, file_okay=False)
 
 
 class Command(click.Command):
-    """A command that refuses an option given twice, of which click would silently keep the last."""
+    """A command that takes `--plugin`, and refuses an option given twice, of which click keeps the last."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params.append(
+            click.Option(
+                ["--plugin"],
+                type=FILE,
+                multiple=True,
+                is_eager=True,  # other options may name what it registers
+                expose_value=False,
+                callback=_load_plugins,
+                help="A Python file that registers your own encoders or heads.",
+            )
+        )
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         _, _, given = self.make_parser(context).parse_args(list(arguments))
@@ -27,6 +42,11 @@ class Command(click.Command):
             if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
                 raise click.UsageError(f"{option.opts[-1]} is given {count} times, but takes one value.")
         return super().parse_args(context, arguments)
+
+
+def _load_plugins(_context: click.Context, _option: click.Parameter, paths: tuple[str, ...]) -> None:
+    for path in paths:
+        load_plugin(path)
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -39,7 +59,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def checked(check: Callable[[str], object]) -> Callable[[str], str]:
-    """A click type that hands its text on unchanged."""
+    """Make a click type that checks its text and hands it on unchanged."""
 
     def text(value: str) -> str:
         check(value)
@@ -53,7 +73,7 @@ def choice(name: str, choices: str, meaning: str) -> Decorator:
 
 
 def flag(name: str, meaning: str) -> Decorator:
-    """Left out, it leaves the matter to a config, a recipe or the Python function's default."""
+    """Make a flag that, left out, leaves the matter to a config, a recipe or the function's default."""
     return click.option(name, is_flag=True, default=None, help=meaning)
 
 
@@ -72,6 +92,15 @@ def _require_recipe(name: str) -> None:
         )
 
 
+def _head_name(name: str) -> str:
+    """Spell a built-in head's name as it is registered. Any other has to be a plugin's."""
+    if name.lower() in HEADS:
+        return name.lower()
+    if not has_plugins():
+        raise InputError(f"'{name}' is not one of {', '.join(HEADS)}. For your own head, pass --plugin.")
+    return name
+
+
 def _require_weights(name: str) -> None:
     if name != "random" and not Path(name).exists():
         raise InputError(f"{name}: no such file; give a checkpoint, a run, or `random`.")
@@ -88,6 +117,7 @@ fps = click.option(
     metavar="RATE",
     help="The frame rate of folders of images; 30 by default.",
 )
+head = click.option("--head", type=_head_name, metavar="NAME", help=f"{', '.join(HEADS)}, or a plugin's. lasvad by default.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 reporting = together(
     as_json, click.option("--progress/--no-progress", default=True, help="Show progress bars.")
