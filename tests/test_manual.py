@@ -82,6 +82,10 @@ def test_the_examples_run(page, small_networks, users_files, tmp_path, monkeypat
         extract("videos", "store")
     if page == "recipes.md":
         manifest("ucf-crime", "ucf.csv", annotations="annotations", videos="ucf-videos")
+    for (_, text), name in zip(blocks(page, "py"), ["example_encoder.py", "example_head.py"], strict=False):
+        # Other tests load the same plugins, and a name can be registered from only one file.
+        Path(name).symlink_to(ROOT / "tests/helpers" / name)
+        assert Path(name).read_text() == text
     for language, text in blocks(page, "sh", "python"):
         if language == "python":
             exec(text, names)

@@ -68,6 +68,8 @@ class ExtractedSpec(FeatureSpec):
     )
     short_side: Side | None = 224
     frame_size: tuple[Side, Side] | None = None  # width, height
+    max_aspect: float | None = Field(default=None, ge=1)
+    """With `short_side`, a frame that is longer than this many times its short side is squeezed to it."""
     crop_size: Side = 224
     crops: Literal[1, 3, 5, 10] = 1
     crop_order: Literal["centre-first", "torchvision"] = "centre-first"

@@ -117,7 +117,9 @@ fps = click.option(
     metavar="RATE",
     help="The frame rate of folders of images; 30 by default.",
 )
-head = click.option("--head", type=_head_name, metavar="NAME", help=f"{', '.join(HEADS)}, or a plugin's. lasvad by default.")
+head = click.option(
+    "--head", type=_head_name, metavar="NAME", help=f"{', '.join(HEADS)}, or a plugin's. lasvad by default."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of text.")
 reporting = together(
     as_json, click.option("--progress/--no-progress", default=True, help="Show progress bars.")

@@ -20,8 +20,9 @@ from lasvad.data import read_dataset
 from lasvad.data.interchange.formats import LAYOUTS
 from lasvad.extract.recipe import Recipe, load_recipe, shipped_recipes
 from lasvad.extract.video.probe import DECODERS
+from lasvad.models.heads.registry import HEADS
 from lasvad.models.weights.downloads import PUBLISHED
-from lasvad.pipeline import Detector, TrainConfig
+from lasvad.pipeline import Detector
 from lasvad.pipeline.cli import commands as cli
 from lasvad.pipeline.cli import options
 from lasvad.pipeline.evaluation.protocols import PROTOCOLS
@@ -210,7 +211,8 @@ def test_the_command_lines_choices_are_those_of_the_functions():
             ).type.choices
         }
 
-    assert choices("train", "head") == {*get_args(TrainConfig.model_fields["head"].annotation)}
+    built_in = {name for name, head in HEADS.classes().items() if head.__module__.startswith("lasvad.")}
+    assert {*options.HEADS} == built_in
     assert choices("train", "crops") == {*get_args(Recipe.model_fields["crops"].annotation)}
     assert choices("train", "preset") == {*yaml.safe_load((ROOT / "pipeline/run/presets.yaml").read_text())}
     assert (choices("extract", "decoder"), choices("evaluate", "protocol")) == ({*DECODERS}, {*PROTOCOLS})
