@@ -31,7 +31,7 @@ BASELINE_FRAMES = 2048
 
 @cache
 def loaded_encoder(fast: bool) -> FeatureExtractor:
-    encoder = FeatureExtractor(load_recipe(fast=fast), device="cpu")
+    encoder = FeatureExtractor(load_recipe("clip", fast=fast), device="cpu")
     encoder.load()
     return encoder
 
@@ -91,7 +91,7 @@ def check_long_video(minutes: float, folder: Path) -> None:
     store, rate = extracted([Video("v", path)], loaded_encoder(True), folder)
     fast = torch.from_numpy(store["v"].features[:, 0])
     print(f"\n{minutes:g} minutes of generated video: {len(fast)} rows at {rate:.0f} frames/s")
-    recipe, cpu = load_recipe(), torch.device("cpu")
+    recipe, cpu = load_recipe("clip"), torch.device("cpu")
     network = baseline.load_network(recipe, loaded_encoder(True).weights_file(), cpu)
     start = baseline.Inputs([path], min(store.summary()["frames"], BASELINE_FRAMES), recipe)
     started = time.perf_counter()

@@ -43,7 +43,7 @@ def main() -> None:
         "float16 encoder": [],
     }
     with tempfile.TemporaryDirectory() as folder:
-        store = extract(videos, folder, device="cpu").store
+        store = extract(videos, folder, recipe="clip", device="cpu").store
         for video in videos:
             with av.open(video.path) as container:
                 frames = [frame for number, frame in enumerate(container.decode(video=0)) if number % 16 == 0]

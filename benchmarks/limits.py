@@ -40,7 +40,7 @@ class Slicer(FeatureExtractor):
 
 
 def extract(videos: str, store: str) -> None:
-    encoder = Slicer(load_recipe(), device="cpu")
+    encoder = Slicer(load_recipe("clip"), device="cpu")
     assert not update_store(
         Store(store, missing_ok=True), read_dataset(videos), encoder, progress=False
     ).failed

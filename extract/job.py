@@ -76,16 +76,16 @@ def extract(
 ) -> Extraction:
     """Put the features of every video in `dataset` into the store `output`, doing only what is missing.
 
-    `recipe` is `clip` by default, or that of the run that `weights` names.
+    `recipe` is by default the store's own, or that of the run that `weights` names, or else `clip-whole`.
     `part`, written `I/N`, takes one of N shares of the dataset. `ray` is the address of a cluster to work on.
     A video that cannot be read is listed in the result's `failed` and does not stop the others.
     """
     videos = read_dataset(dataset, normal=normal, fps=fps)
     if part is not None:
         videos = part_of(videos, part)
-    chosen = chosen_recipe(recipe, weights, crops=crops, stride_seconds=stride_seconds, fast=fast)
-    encoder = FeatureExtractor(chosen, weights, "cpu" if ray else device)
     store = Store(output, missing_ok=True)
+    chosen = chosen_recipe(recipe, weights, store.spec, crops=crops, stride_seconds=stride_seconds, fast=fast)
+    encoder = FeatureExtractor(chosen, weights, "cpu" if ray else device)
     with ray_workers(ray, device.lower()) if ray else nullcontext() as cluster:
         result = update_store(
             store, videos, encoder, Runtime(weights, device, decoder, progress), cluster=cluster

@@ -18,6 +18,7 @@ from ..models.encoders.registry import find_encoder, plugin_encoders, registered
 from ..models.registry import PluginError
 from ..models.weights.checkpoints import WeightsError
 
+DEFAULT_RECIPE = "clip-whole"
 RANDOM = "random"
 """As `--weights` or as a recipe's `pretrained`: seeded random weights."""
 _NEW_FEATURES = {"sixteen_bit": "stretch", "zero_shot": 2}
@@ -61,7 +62,7 @@ RecipeLike = Recipe | PathLike | Mapping[str, Any]
 
 
 def load_recipe(
-    recipe: RecipeLike = "clip",
+    recipe: RecipeLike = DEFAULT_RECIPE,
     *,
     crops: int | None = None,
     stride_seconds: float | None = None,

@@ -4,6 +4,13 @@
 clip:
   weights_sha256: 4b8699299b1e8997753c64b052ba32031449d5d853f55a039148560ee02b820f
 
+# The default. Three squares cover a frame of up to 2.5:1 with a quarter of each shared with its neighbour.
+clip-whole:
+  base: clip
+  stride_seconds: 0.5
+  crops: 3
+  max_aspect: 2.5
+
 c3d-snippets:
   encoder: c3d
   pretrained: c3d-davidea

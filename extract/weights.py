@@ -7,21 +7,26 @@ from typing import Any
 from ..data.errors import InputError
 from ..data.files.atomic import PathLike
 from ..data.files.settings import validated
+from ..data.store.spec import ExtractedSpec, FeatureSpec
 from ..models.encoders.registry import find_encoder
 from ..models.weights import runs
 from ..models.weights.checkpoints import file_sha256
 from ..models.weights.runs import FINETUNED_FILE, ORIGINAL_FILE, RECORD_FILE, carried_backbone  # noqa: F401
-from .recipe import RANDOM, Recipe, RecipeLike, load_recipe, weights_errors
+from .recipe import DEFAULT_RECIPE, RANDOM, Recipe, RecipeLike, load_recipe, weights_errors
 
 log = logging.getLogger(__name__)
 
 
-def chosen_recipe(recipe: RecipeLike | None, weights: PathLike | None, **options: Any) -> Recipe:
-    """Load `recipe`. Without one, load that of the run that `weights` names, or else `clip`."""
+def chosen_recipe(
+    recipe: RecipeLike | None, weights: PathLike | None, stored: FeatureSpec | None = None, **options: Any
+) -> Recipe:
+    """Load `recipe`, or else that of the `stored` features or of the run `weights`, or the default."""
+    if recipe is None and isinstance(stored, ExtractedSpec):
+        recipe = validated(Recipe, stored.to_json(), "the store's recipe")
     if recipe is None and weights and Path(weights).is_dir():
         with weights_errors():
             recipe = _recipe_of(runs.read_backbone(Path(weights)))
-    return load_recipe("clip" if recipe is None else recipe, **options)
+    return load_recipe(DEFAULT_RECIPE if recipe is None else recipe, **options).continuing(stored)
 
 
 def identified(recipe: Recipe, weights: PathLike | None) -> tuple[Recipe, Path | None]:

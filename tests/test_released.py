@@ -118,6 +118,14 @@ def test_the_call_that_made_a_run_recognises_or_finishes_it(run):
     assert_same_detection(found, scores, 1e-4)
 
 
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["clip", "clip-fast"])
+def test_a_store_keeps_its_recipe_without_being_told(name):
+    store = extract("videos/fire/1.mp4", f"stores/{name}", device="cpu", progress=False).store
+    assert store["1.mp4"].features.shape == (5, 1, 512)
+    assert {(shard.spec.fast, shard.spec.zero_shot) for shard in store.shards} == {(name == "clip-fast", 1)}
+
+
 def test_a_released_run_scores_a_store_that_is_made_today():
     extract("videos.csv", "today", device="cpu", progress=False, **TINY)
     result = evaluate("videos.csv", model="runs/lasvad", store="today", resamples=0, progress=False)

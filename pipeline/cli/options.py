@@ -13,7 +13,19 @@ from ...models.registry import has_plugins, load_plugin
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-RECIPES = ("clip", "c3d-snippets", "c3d", "i3d", "i3d-8x8", "vadclip", "sultani", "tacnet", "rtfm", "xd")
+RECIPES = (
+    "clip-whole",
+    "clip",
+    "c3d-snippets",
+    "c3d",
+    "i3d",
+    "i3d-8x8",
+    "vadclip",
+    "sultani",
+    "tacnet",
+    "rtfm",
+    "xd",
+)
 HEADS = ("lasvad", "tacnet", "mil")
 FILE = click.Path(exists=True, dir_okay=False)
 FOLDER = click.Path(exists=True, file_okay=False)
@@ -147,7 +159,8 @@ recipe = together(
         type=checked(_require_recipe),
         metavar="NAME",
         help=f"{', '.join(RECIPES)}, an open_clip MODEL/TAG, timm:NAME, hf:REPO, "
-        "pytorchvideo:NAME, a plugin's encoder, or a file. clip by default.",
+        "pytorchvideo:NAME, a plugin's encoder, or a file. "
+        "By default an existing store's own, or else clip-whole.",
     ),
     click.option("--crops", type=click.Choice([1, 3, 5, 10]), help="Instead of the recipe's."),
     click.option(

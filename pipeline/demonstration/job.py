@@ -56,7 +56,7 @@ def demo(
     write_json(descriptions, DESCRIPTIONS)
     store, run = folder / "store", folder / "run"
     common: dict[str, Any] = {"weights": weights, "device": device, "progress": progress}
-    extract(manifest, store, **common)
+    extract(manifest, store, crops=1, **common)  # all happens in the middle, so one view of three will do
     training = train(manifest, run, store=store, descriptions=descriptions, **common)
     evaluation = evaluate(manifest, folder / "evaluation", model=run, store=store, **common)
     detections = detect(test_videos, folder / "detections", model=run, store=store, **common)

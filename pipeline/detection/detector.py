@@ -156,7 +156,14 @@ def _load_run(run: Path, record: RunRecord, runtime: Runtime) -> tuple[FeatureSo
         runtime = replace(runtime, weights=run)
     source, config = FeatureSource.of_recorded(record.recipe, runtime, run), record.config
     head = load_head(run, record).to(source.device)
-    scorer = HeadScorer(head, list(record.classes), config.max_steps, record.outcome.threshold, config.events)
+    scorer = HeadScorer(
+        head,
+        list(record.classes),
+        config.max_steps,
+        record.outcome.threshold,
+        config.events,
+        best_crop=bool(config.best_crop),
+    )
     return source, scorer
 
 

@@ -108,6 +108,8 @@ class CommonConfig(_Section):
     average_weights: bool = True
     max_steps: int = Field(default=256, ge=2, le=1024)
     """Training pools longer videos to this many steps; scoring reads them in chunks of it."""
+    best_crop: bool | None = None
+    """Whether a snippet scores as its most anomalous crop, not their mean. Unset: if they were extracted."""
     standardise_videos: PositiveInt = 128
     """How many training videos the features' mean and spread are measured on."""
     calibration: CalibrationConfig = CalibrationConfig()

@@ -5,6 +5,7 @@ ucf-crime: &paper
   batch_size: 64
   learning_rate: 2.0e-5
   average_weights: false
+  best_crop: false
   lasvad: &head
     width: 512
     layers: 2

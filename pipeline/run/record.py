@@ -122,7 +122,7 @@ class RunRecord(BaseModel):
 def _recorded_config(values: dict[str, Any], path: Path) -> TrainConfig:
     """Read a run's settings. The section of a head that is not registered stays as it was written."""
     head = str(values.get("head", DEFAULT_HEAD))
-    common: dict[str, Any] = {}
+    common: dict[str, Any] = {"best_crop": False}  # what a run that does not record it did
     sections: dict[str, Any] = {}
     for name, value in values.items():
         if name in CommonConfig.model_fields or not isinstance(value, dict):

@@ -23,7 +23,7 @@ from ...extract.finetuning.loader import Clips, load_clips
 from ...extract.transforms.augmentation import Augmentation
 from ...models.heads.base import Head
 from ...models.heads.sharing import Share
-from ..detection.scorers.trained import padded, score_videos
+from ..detection.scorers.trained import padded
 from ..detection.video_scores import VideoScores
 from ..run.config import BackboneConfig
 from ..run.record import FINETUNE_CHECKPOINT_FILE, RunRecord
@@ -182,7 +182,7 @@ class FinetuneStage(Stage):
                 elif isinstance(event, VideoFeatures) and self._unchanged(
                     videos[event.id], event.fingerprint
                 ):
-                    yield from score_videos(head, [event], self._validator.config.max_steps)
+                    yield from self._validator.score(head, [event])
 
     def chosen_epoch(self, history: Sequence[Validation]) -> int:
         return chosen_finetuning_epoch(history, self._config.always_keep)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...data.datasets.classes import describe
+from ...data.datasets.classes import describe, warn_of_undescribed
 from ...data.datasets.description_files import Descriptions, read_descriptions
 from ...data.datasets.labels import NORMAL, class_key
 from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
@@ -15,7 +15,7 @@ from ...data.datasets.splits import require_both_kinds, training_split
 from ...data.datasets.video import Video, class_names
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
-from ...data.store.spec import require_spec
+from ...data.store.spec import ExtractedSpec, require_spec
 from ...data.store.store import Store, first_shard_spec
 from ...extract.distributed.parts import balanced_parts
 from ...extract.job import Extraction
@@ -99,7 +99,7 @@ def train(
     settings = _settings(config, preset, blocks, head=head, finetune=finetune, epochs=epochs, seed=seed)
     videos = read_dataset(dataset, normal=normal, fps=fps)
     split = _Split(name, *training_split(videos, name, settings.val_fraction, settings.seed))
-    classes = _classes(split.train, descriptions)
+    classes = _classes(split.train, descriptions, settings.head_class.needs_texts)
     stored = None if store is None else open_store(store)
     if weights is not None and Path(weights).is_dir():
         log.warning("%s gives only its backbone and recipe; the head starts afresh", weights)
@@ -112,6 +112,8 @@ def train(
 
     with ExitStack() as stack:
         earlier = ranks.from_lead(lambda: stack.enter_context(claim_run(run)))
+        if earlier and settings.best_crop is None:  # it goes on as it began, whatever new runs do
+            settings = settings.model_copy(update={"best_crop": earlier.config.best_crop})
         if earlier:
             _require_same_request(run, earlier, settings, classes, source, stored)
         extraction = _gather(source, split.train + split.val, stored, cache, earlier is not None, ranks)
@@ -215,11 +217,11 @@ def _feature_source(
 ) -> FeatureSource:
     """Choose the recipe. A store that has features decides, and any that is asked for must be the same."""
     if store is None or not (store.shards or store.damaged_shards):
-        asked = chosen_recipe(recipe, runtime.weights, **options)
-        return FeatureSource.of_recipe(asked.continuing(first_shard_spec(cache)), runtime)
+        asked = chosen_recipe(recipe, runtime.weights, first_shard_spec(cache), **options)
+        return FeatureSource.of_recipe(asked, runtime)
     source = FeatureSource.of_store(store, runtime)
     if recipe is not None or any(value is not None for value in options.values()):
-        asked = chosen_recipe(recipe or source.encoder.recipe, runtime.weights, **options)
+        asked = chosen_recipe(recipe, runtime.weights, store.spec, **options)
         wanted = FeatureSource.of_recipe(asked, runtime).spec
         require_spec(source.spec, wanted, store.path, "leave out the recipe's options, or use a new store")
     return source
@@ -246,14 +248,19 @@ def _gather(
     return Extraction(features, failed=failed)
 
 
-def _classes(videos: list[Video], descriptions: PathLike | None) -> Descriptions:
+def _classes(videos: list[Video], descriptions: PathLike | None, are_used: bool) -> Descriptions:
     """Describe each class of `videos`, in the user's words where the file `descriptions` has any."""
     names = class_names(videos)
     own = {} if descriptions is None else read_descriptions(Path(descriptions))
     if unused := [name for name in own if class_key(name) not in map(class_key, [NORMAL, *names])]:
         log.warning("%s: no training video is labelled %s", descriptions, some_of(unused))
+    if are_used:
+        warn_of_undescribed(names, own, "--descriptions")
     return describe(names, own)
 
 
 def _resolved(settings: TrainConfig, sample_count: int, source: FeatureSource) -> TrainConfig:
+    if settings.best_crop is None:  # other projects' crops are nearly the same view, and they average them
+        has_views = isinstance(source.spec, ExtractedSpec) and source.spec.crops > 1
+        settings = settings.model_copy(update={"best_crop": has_views})
     return resolve_config(settings, sample_count, source.aligned, source.encoder.finetune_learning_rate)

@@ -1,12 +1,13 @@
 """Judging a model, and setting its alarm threshold, on validation videos alone."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...data.datasets.splits import require_both_kinds
 from ...data.datasets.video import Video
+from ...data.store.shard import VideoFeatures
 from ...data.store.store import Store
 from ...models.heads.base import Head
 from ..detection.events import top_mean
@@ -63,10 +64,14 @@ class Validator:
     def own_videos(self) -> Sequence[Video]:
         return self.videos[self.ranks.rank :: self.ranks.count]
 
+    def score(self, head: Head, videos: Iterable[VideoFeatures]) -> Iterator[VideoScores]:
+        """Score features as the finished run will."""
+        return score_videos(head, videos, self.config.max_steps, best_crop=bool(self.config.best_crop))
+
     def of_stored(self, head: Head, without: Container[str] = ()) -> Validation:
         """Judge `head` on the stored features of every video whose id is not in `without`."""
         features = (self.store[video.id] for video in self.own_videos if video.id not in without)
-        return self.of(list(score_videos(head, features, self.config.max_steps)))
+        return self.of(list(self.score(head, features)))
 
     def of(self, own_scores: list[VideoScores]) -> Validation:
         """Judge the scores of this process's videos, together with those of the other processes."""
