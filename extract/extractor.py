@@ -66,10 +66,6 @@ class FeatureExtractor:
         return self._encoder_class.has_text_tower(self.recipe.encoder)
 
     @property
-    def has_text(self) -> bool:
-        return self.has_text_tower
-
-    @property
     def text_temperature(self) -> float:
         """What cosines between features and `embed_texts` are divided by."""
         # The first edition of the scoring gave every tower CLIP's, and a borrowed tower is CLIP's.

@@ -11,7 +11,6 @@ from ..data.store.spec import ExtractedSpec, FeatureSpec
 from ..models.encoders.registry import find_encoder
 from ..models.weights import runs
 from ..models.weights.checkpoints import file_sha256
-from ..models.weights.runs import FINETUNED_FILE, ORIGINAL_FILE, RECORD_FILE, carried_backbone  # noqa: F401
 from .recipe import DEFAULT_RECIPE, RANDOM, Recipe, RecipeLike, load_recipe, weights_errors
 
 log = logging.getLogger(__name__)

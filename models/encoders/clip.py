@@ -88,6 +88,18 @@ def _create(name: str) -> Any:
         theirs.disabled = was_disabled
 
 
+def _tokenizer_options(name: str) -> dict[str, Any]:
+    """Keep transformers from asking timm's repositories for a config.json, which they do not have.
+
+    Through a mirror of the hub, it takes that file's absence for a failed connection.
+    """
+    if not _config(name)["text_cfg"].get("hf_tokenizer_name", "").startswith("timm/"):
+        return {}
+    import transformers
+
+    return {"config": transformers.PretrainedConfig()}
+
+
 def _incomplete(action: str, error: Exception) -> WeightsError:
     reason = str(error).partition("\n")[0]
     return WeightsError(
@@ -258,7 +270,7 @@ class OpenClip(Encoder):
         import open_clip
 
         try:
-            return open_clip.get_tokenizer(self.encoder_name)
+            return open_clip.get_tokenizer(self.encoder_name, **_tokenizer_options(self.encoder_name))
         except (ImportError, OSError) as error:
             raise _incomplete(f"make the tokenizer of {self.encoder_name}", error) from error
 

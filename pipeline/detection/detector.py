@@ -21,7 +21,8 @@ from ...extract.runtime import Runtime
 from ...extract.sequential import encode_frames
 from ...extract.video.memory import FramesInMemory, FramesLike
 from ...extract.video.source import FrameSource
-from ...extract.weights import carried_backbone, chosen_recipe
+from ...extract.weights import chosen_recipe
+from ...models.weights.runs import carried_backbone
 from ..features import FeatureSource, open_store
 from ..run.record import RunRecord, load_head
 from .events import Event, top_mean

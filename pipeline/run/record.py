@@ -15,10 +15,11 @@ from ...data.errors import InputError
 from ...data.files.atomic import write_bytes
 from ...data.files.settings import validated
 from ...data.store.spec import FeatureSpec, read_spec
-from ...extract.weights import RECORD_FILE, read_record
+from ...extract.weights import read_record
 from ...models.heads.base import CLIP_TEXT_TEMPERATURE, Head, HeadInputs
 from ...models.heads.registry import HEADS
 from ...models.weights.checkpoints import WeightsError, load_strictly, read_checkpoint
+from ...models.weights.runs import RECORD_FILE
 from .config import DEFAULT_HEAD, CommonConfig, TrainConfig
 from .leakage import SeenVideo
 

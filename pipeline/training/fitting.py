@@ -13,11 +13,11 @@ from ...data.errors import InputError, some_of
 from ...data.files.atomic import atomic_path
 from ...data.store.store import Store
 from ...extract.recipe import RANDOM
-from ...extract.weights import FINETUNED_FILE, ORIGINAL_FILE
 from ...models.heads.base import Head
 from ...models.heads.checks import check_head
 from ...models.registry import PluginError
 from ...models.weights.checkpoints import file_sha256
+from ...models.weights.runs import FINETUNED_FILE, ORIGINAL_FILE
 from ..features import FeatureSource
 from ..run.leakage import seen_in_training
 from ..run.record import (

@@ -9,7 +9,7 @@ from ...data.errors import InputError, some_of
 from ...data.files.atomic import remove_abandoned_partials, visible_entries
 from ...data.files.ownership import locked
 from ...data.files.settings import differences
-from ...extract.weights import RECORD_FILE
+from ...models.weights.runs import RECORD_FILE
 from ..run.config import CommonConfig
 from ..run.record import CHECKPOINT_FILE, FEATURES_FOLDER, FINETUNE_CHECKPOINT_FILE, WEIGHTS_FILE, RunRecord
 
