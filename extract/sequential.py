@@ -3,14 +3,17 @@
 `engine/` gives the same features for many files at once, with its stages overlapped.
 """
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..data.errors import InputError
 from ..data.store.fingerprint import Fingerprint
 from ..data.store.shard import VideoFeatures
 from .extractor import FeatureExtractor
-from .transforms.preprocess import assemble_clips, preprocess, rebatched, without_mean_clip
+from .transforms.preprocess import assemble_clips, distinct_crops, preprocess, rebatched, without_mean_clip
 from .transforms.sampling import pool, sample
 from .video.memory import FramesInMemory as FramesInMemory
 from .video.source import FrameSource as FrameSource
@@ -38,11 +41,7 @@ def encode_frames(source: FrameSource, extractor: FeatureExtractor, video_id: st
         clips = without_mean_clip(clips)
 
     # Encode each crop of each clip.
-    encoded = []
-    for batch in rebatched((each.flatten(0, 1) for each in clips), extractor.batch_size):
-        with torch.cuda.device_of(batch):
-            encoded.append(extractor.encode(batch).cpu())
-    features = torch.cat(encoded).unflatten(0, (-1, recipe.crops)).numpy()  # (snippets, crops, dim)
+    features = _encode_crops(clips, extractor)  # (snippets, crops, dim)
     if not np.isfinite(features).all():
         raise InputError(f"{video_id}: {NOT_FINITE}")
 
@@ -58,3 +57,22 @@ def encode_frames(source: FrameSource, extractor: FeatureExtractor, video_id: st
         sixteen_bit=source.sixteen_bit is not None,
         spec=recipe,
     )
+
+
+def _encode_crops(clips: Iterable[Tensor], extractor: FeatureExtractor) -> np.ndarray:
+    """Encode runs of clips in full batches, and equal crops of a clip once: (snippets, crops, dim)."""
+    input_numbers = []  # for each run, the input that stands for each of its crops
+
+    def inputs() -> Iterator[Tensor]:
+        input_count = 0
+        for run in clips:
+            pixels, numbers = distinct_crops(run)
+            input_numbers.append(input_count + numbers.reshape(len(run), -1))
+            input_count += len(pixels)
+            yield pixels
+
+    encoded = []
+    for batch in rebatched(inputs(), extractor.batch_size):
+        with torch.cuda.device_of(batch):
+            encoded.append(extractor.encode(batch).cpu())
+    return torch.cat(encoded).numpy()[np.concatenate(input_numbers)]

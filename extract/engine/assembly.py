@@ -33,8 +33,8 @@ class Assembly:
     def complete(self) -> bool:
         return self.decoded is not None and not self._missing_crops
 
-    def add(self, position: int, features: np.ndarray) -> None:
-        """Take features (inputs, dim), from the attempt's input number `position` on."""
+    def add(self, positions: np.ndarray, features: np.ndarray) -> None:
+        """Take features (crops, dim) of the attempt's crops at `positions` (crops,)."""
         attempt, crop_count = self._attempt, self._recipe.crops
         if self._features is None:
             self._features = np.empty((len(self._unsaved_crops), crop_count, features.shape[1]), np.float32)
@@ -42,7 +42,7 @@ class Assembly:
                 piece = attempt.earlier.pop()
                 self._features[piece.snippets] = piece.features
                 attempt.decoders.update(piece.decoders)
-        numbers, crops = np.divmod(position + np.arange(len(features)), crop_count)
+        numbers, crops = np.divmod(positions, crop_count)
         self._features[attempt.snippets[numbers], crops] = features
         np.add.at(self._unsaved_crops, attempt.snippets[numbers], 1)
         self._missing_crops -= len(features)

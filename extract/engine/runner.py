@@ -8,8 +8,9 @@ Every queue is bounded, so memory holds a few frames per stage and the features 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from ...data.store.shard import VideoFeatures
 from ..devices import make_current
 from ..extractor import FeatureExtractor
 from ..threads import Channel, Stages, core_count
+from ..transforms.preprocess import distinct_crops
 from ..video.probe import require_decoder
 from .assembly import Assembly
 from .decoding import DecodeStage
@@ -34,10 +36,24 @@ class Progress:
 
 
 @dataclass(frozen=True, eq=False)
+class _Owner:
+    """The crops of one attempt that a batch gives features to. Equal crops share an input."""
+
+    attempt: Attempt
+    positions: np.ndarray  # (crops,) in the attempt
+    input_numbers: np.ndarray  # (crops,) in the batch
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    owners: list[_Owner] = field(default_factory=list)
+    pieces: list[Tensor] = field(default_factory=list)  # each (inputs, clip_frames, 3, S, S)
+
+
+@dataclass(frozen=True, eq=False)
 class _Encoded:
-    owners: list[tuple[Attempt, int, int]]
-    """Attempt, first position and count, for each run of crops."""
-    features: Tensor  # (crops, dim) on the host, once `ready` has passed
+    owners: list[_Owner]
+    features: Tensor  # (inputs, dim) on the host, once `ready` has passed
     ready: torch.cuda.Event | None
 
 
@@ -83,32 +99,36 @@ def encode_videos(
         yield _assemble(results, len(videos), encoder)
 
 
-def _batches(chunks: Iterable[Crops], encoder: FeatureExtractor) -> Iterator[list[Crops]]:
+def _batches(chunks: Iterable[Crops], encoder: FeatureExtractor) -> Iterator[_Batch]:
     """Group crops into full batches, whatever videos they come from; only the last may be short."""
-    batch, room = [], encoder.batch_size
+    batch, size, filled = _Batch(), encoder.batch_size, 0
     for chunk in chunks:
+        inputs, input_numbers = distinct_crops(chunk.pixels.unflatten(0, (-1, encoder.recipe.crops)))
         taken = 0
-        while taken < len(chunk.pixels) and not chunk.attempt.dropped:
-            piece = chunk.pixels[taken : taken + room]
-            batch.append(Crops(chunk.attempt, chunk.position + taken, piece))
-            taken, room = taken + len(piece), room - len(piece)
-            if room == 0:
+        while taken < len(inputs) and not chunk.attempt.dropped:
+            piece = inputs[taken : taken + size - filled]
+            served = np.flatnonzero((input_numbers >= taken) & (input_numbers < taken + len(piece)))
+            in_batch = input_numbers[served] - taken + filled
+            batch.owners.append(_Owner(chunk.attempt, chunk.position + served, in_batch))
+            batch.pieces.append(piece)
+            taken += len(piece)
+            filled += len(piece)
+            if filled == size:
                 yield batch
-                batch, room = [], encoder.batch_size
-    if batch:
+                batch, size, filled = _Batch(), encoder.batch_size, 0
+    if filled:
         yield batch
 
 
-def _encode(batch: list[Crops], encoder: FeatureExtractor, stream: torch.cuda.Stream | None) -> _Encoded:
-    owners = [(piece.attempt, piece.position, len(piece.pixels)) for piece in batch]
-    pixels = torch.cat([piece.pixels for piece in batch])
+def _encode(batch: _Batch, encoder: FeatureExtractor, stream: torch.cuda.Stream | None) -> _Encoded:
+    pixels = torch.cat(batch.pieces)
     if stream is None:
-        return _Encoded(owners, encoder.encode(pixels), None)
+        return _Encoded(batch.owners, encoder.encode(pixels), None)
     stream.wait_stream(torch.cuda.default_stream(encoder.device))
     pixels.record_stream(stream)
     with torch.cuda.stream(stream):
         features = encoder.encode(pixels).to("cpu", non_blocking=True)
-    return _Encoded(owners, features, stream.record_event(torch.cuda.Event(blocking=True)))
+    return _Encoded(batch.owners, features, stream.record_event(torch.cuda.Event(blocking=True)))
 
 
 def _assemble(
@@ -134,11 +154,11 @@ def _assemble(
             if result.ready is not None:
                 result.ready.synchronize()
             features = result.features.numpy()
-            for attempt, position, count in result.owners:
-                if not attempt.dropped:
-                    assembly_of(attempt).add(position, features[:count])
-                    yield Progress(attempt.request.video, assemblies[attempt].fraction)
-                features = features[count:]
+            for owner in result.owners:
+                if not owner.attempt.dropped:
+                    assembly = assembly_of(owner.attempt)
+                    assembly.add(owner.positions, features[owner.input_numbers])
+                    yield Progress(owner.attempt.request.video, assembly.fraction)
         for attempt in [attempt for attempt, own in assemblies.items() if attempt.dropped or own.complete]:
             assembly = assemblies.pop(attempt)
             if not attempt.dropped:

@@ -30,10 +30,18 @@ def _resized(frames: Tensor, stretch: tuple[float, float], recipe: Recipe) -> Te
     else:
         assert recipe.short_side
         exact = recipe.short_side * max(height, width) / min(height, width)
+        squeeze = 1.0
+        if recipe.max_aspect and exact > recipe.max_aspect * recipe.short_side:
+            squeeze = exact / (recipe.max_aspect * recipe.short_side)
+            exact = recipe.max_aspect * recipe.short_side
         long_side = round(exact) if opencv else int(exact)
-        size = (recipe.short_side, long_side) if height <= width else (long_side, recipe.short_side)
         step = min(height, width) / recipe.short_side
-        steps = step / stretch[0], step / stretch[1]
+        if height <= width:
+            size = recipe.short_side, long_side
+            steps = step / stretch[0], step * squeeze / stretch[1]
+        else:
+            size = long_side, recipe.short_side
+            steps = step * squeeze / stretch[0], step / stretch[1]
     if opencv:
         return resize.opencv_bilinear(frames, size, steps)
     if recipe.resize == "bilinear":
@@ -110,6 +118,25 @@ def _pick(frames: Tensor, positions: np.ndarray, black: np.ndarray) -> Tensor:
     picked = frames[torch.from_numpy(positions)]
     picked[torch.from_numpy(black)] = 0
     return picked
+
+
+def distinct_crops(clips: Tensor) -> tuple[Tensor, np.ndarray]:
+    """Leave out each crop that equals an earlier crop of its clip, as those of a square frame do.
+
+    Maps (clips, crops, clip_frames, 3, S, S) to inputs (inputs, clip_frames, 3, S, S), and to the number of
+    the input that stands for each crop, (clips * crops,). On a GPU all stay, as comparing would wait for it.
+    """
+    crops, crop_count = clips.flatten(0, 1), clips.shape[1]
+    if crop_count == 1 or clips.device.type != "cpu":
+        return crops, np.arange(len(crops))
+    first_equal = []
+    for number, pixels in enumerate(crops):
+        earlier = range(number - number % crop_count, number)
+        first_equal.append(next((other for other in earlier if torch.equal(crops[other], pixels)), number))
+    kept, input_numbers = np.unique(first_equal, return_inverse=True)
+    if len(kept) < len(crops):
+        crops = crops[torch.from_numpy(kept)]
+    return crops, input_numbers
 
 
 def without_mean_clip(runs: Iterable[Tensor]) -> Iterator[Tensor]:
