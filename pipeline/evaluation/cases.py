@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ...data.datasets.labels import class_key
+from ...data.datasets.labels import ANOMALY_WORDS, class_key
 from ...data.datasets.video import Video
 from ..detection.events import top_mean
 from ..detection.video_scores import VideoScores
@@ -44,6 +44,11 @@ class Case:
     def within_auc(self) -> float:
         """The AUC of its own frames; NaN unless it has both kinds."""
         return own_auc(self.counts) if self.counts else np.nan
+
+
+def is_unnamed(class_name: str) -> bool:
+    """Whether a class says only that something is anomalous, as that of labels 0 and 1 does."""
+    return class_key(class_name) in ANOMALY_WORDS
 
 
 def _edges(scores: VideoScores, frame_count: int) -> np.ndarray:

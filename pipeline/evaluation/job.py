@@ -1,37 +1,34 @@
 """`evaluate`: how well a detector, or a file of scores, matches a dataset's labels."""
 
+from __future__ import annotations
+
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
 from ...data.datasets.splits import evaluation_split
 from ...data.datasets.video import Video
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
-from ...data.files.ownership import claim_folder, locked, remove_stale, require_free
-from ...data.progress import tracked
-from ..detection.detector import ClassesLike, Detector
-from ..detection.events import EventConfig
-from ..detection.video_scores import VideoScores
-from ..features import open_store, readable
-from ..reports.outputs import write_json
-from ..reports.page import PAGE_NAMES
-from ..run.leakage import seen_in_training, seen_videos
-from ..run.record import RunRecord
-from .cases import join
+from ...data.files.ownership import locked
+from .cases import is_unnamed, join
+from .folder import OutputFolder
 from .metrics import measure
 from .page import write_evaluation_page
 from .protocols import load_protocol
-from .result import Evaluation
-from .score_file import read_scores
+from .result import Evaluated, Evaluation
+from .scoring import Scored, score_from_file, score_with_detector
+
+if TYPE_CHECKING:
+    from ..detection.detector import ClassesLike, Detector
 
 log = logging.getLogger(__name__)
-
-REPORT_FILE = "evaluation.json"
 
 
 def evaluate(
@@ -58,43 +55,26 @@ def evaluate(
     """Measure a trained `model`, a file of `scores`, or else class descriptions alone.
 
     `split` is `train`, `val`, `test` or `all`; by default the test rows, or all if no row has a split.
-    `threshold` replaces the detector's own, at which false alarms are counted.
-    With `output`, the figures are also written there, and with `report` a page of them. Features that have
-    to be extracted are kept there too, or else in `lasvad-evaluation`.
+    `threshold` replaces the detector's own, at which events are reported. A file of scores has none.
+    With `output`, the figures and the scores are also written there, and with `report` a page of them.
+    Features that have to be extracted are kept there too, or else in `lasvad-evaluation`.
     """
+    _check_options(model, scores, classes, resamples)
     rules = load_protocol(protocol)
+    score_file = None if scores is None else Path(scores)
     listed = read_dataset(dataset, normal=normal, fps=fps)
-    if (
-        model is not None
-        and (split or "").lower() == "val"
-        and not any(video.split == "val" for video in listed)
-    ):
-        held_out = RunRecord.read(Path(model)).val
-        listed = [replace(video, split="val") if video.id in held_out else video for video in listed]
+    listed = _with_held_out_videos(listed, model, split)
     videos = evaluation_split(listed, dataset_name(dataset), split)
-    if scores is not None and (model is not None or classes is not None):
-        raise InputError("give only one of --model, --scores and --classes")
-    if scores is not None and threshold is not None:
-        raise InputError(f"{scores}: a file of scores raises no events; leave out --threshold {threshold}")
-    if resamples < 0:
-        raise InputError(f"resamples is {resamples}; use 0 for no intervals, or more")
-    file_names = [REPORT_FILE, *(PAGE_NAMES if report else ())]
-    with nullcontext() if output is None else locked(Path(output)):
-        if output is not None:
-            require_free(Path(output), "evaluate", file_names, (video.path for video in videos))
 
-        shared: dict[str, str] = {}
-        if scores is not None:
-            scored, class_names, failed = read_scores(
-                Path(scores), videos, [video.id for video in listed], progress
-            )
-            events, find_events = EventConfig(), None
+    with nullcontext() if output is None else locked(Path(output)):
+        folder = None if output is None else OutputFolder(Path(output), videos, score_file, report)
+        if score_file is not None:
+            scored = score_from_file(score_file, videos, [video.id for video in listed], threshold, progress)
         else:
-            if model is None and classes is None:
-                classes = sorted({name for video in videos for name in video.labels or ()}) or None
-            detector = Detector(
+            detector = _load_detector(
                 model,
-                classes=classes,
+                classes,
+                videos,
                 store=store,
                 fast=fast,
                 threshold=threshold,
@@ -103,55 +83,101 @@ def evaluate(
                 decoder=decoder,
                 progress=progress,
             )
-            cache = detector.source.cache_folder(Path(output or "lasvad-evaluation"), videos)
-            stored = None if store is None else open_store(store)
-            extraction = detector.source.gather(videos, stored, cache)
-            features = extraction.store
-            usable = readable(videos, extraction)
-            scored = list(detector.score(features[video.id] for video in tracked(usable, "score", progress)))
-            class_names = None if scored[0].class_scores is None else detector.classes
-            failed, events = extraction.failed, detector.scorer.event_config
-            threshold = detector.threshold
-            find_events = partial(
-                VideoScores.find_events, classes=detector.classes, config=events, threshold=threshold
+            scored = score_with_detector(
+                detector, videos, store, Path(output or "lasvad-evaluation"), progress
             )
-            if detector.record is not None:
-                shared = seen_in_training(
-                    detector.record.train | detector.record.val, seen_videos(usable, features)
-                )
+            del detector  # measuring needs the memory that its encoder holds
 
         by_id = {video.id: video for video in videos}
-        cases = [join(by_id[video.id], video, rules) for video in scored]
-        alarm_counts = [len(find_events(c.scores)) for c in cases if not c.anomalous] if find_events else None
-        result = measure(cases, class_names, events, rules, resamples, alarm_counts)
-        result.threshold, result.failed, result.shared_with_training = threshold, failed, shared
+        cases = [join(by_id[video.id], video, rules) for video in scored.videos]
+        result = measure(cases, scored, rules, resamples)
+        result.evaluated = Evaluated(
+            dataset=_absolute(dataset),
+            split=_split_name(split, listed),
+            video_ids=[video.id for video in scored.videos],
+            model=_absolute(model),
+            scores=_absolute(scores),
+            store=_absolute(store),
+            classes=scored.classes,
+            recipe=scored.recipe,
+            scorer=scored.settings,
+            protocol=rules.name,
+            resamples=resamples,
+            version=version("lasvad"),
+        )
         warnings = _warnings(result, listed, scored)
         for warning in warnings:
             log.warning("%s", warning)
-        if output is not None:
-            claim_folder(Path(output), "evaluate", file_names)
-            remove_stale(Path(output), "evaluate", file_names)
-            write_json(Path(output) / REPORT_FILE, result.to_json())
+
+        if folder is not None:
+            folder.write(result, scored.videos)
             if report:
                 context = {"model": model, "scores": scores, "warnings": warnings}
-                write_evaluation_page(Path(output), result, cases, find_events, progress, **context)
+                write_evaluation_page(folder.path, result, cases, scored, progress, **context)
     return result
 
 
-def _warnings(result: Evaluation, listed: list[Video], scored: Sequence[VideoScores]) -> list[str]:
-    videos = {video.id: video for video in listed}
+def _check_options(
+    model: PathLike | None, scores: PathLike | None, classes: ClassesLike | None, resamples: int
+) -> None:
+    if scores is not None and (model is not None or classes is not None):
+        raise InputError("give only one of --model, --scores and --classes")
+    if resamples < 0:
+        raise InputError(f"resamples is {resamples}; use 0 for no intervals, or more")
+
+
+def _with_held_out_videos(listed: list[Video], model: PathLike | None, split: str | None) -> list[Video]:
+    """Mark the videos that training held out, if `val` is asked of a dataset that has no such split."""
+    if model is None or (split or "").lower() != "val" or any(video.split == "val" for video in listed):
+        return listed
+    from ..run.record import RunRecord  # it imports PyTorch, which a file of scores does not need
+
+    held_out = RunRecord.read(Path(model)).val
+    return [replace(video, split="val") if video.id in held_out else video for video in listed]
+
+
+def _load_detector(
+    model: PathLike | None, classes: ClassesLike | None, videos: Sequence[Video], **options: Any
+) -> Detector:
+    """Load `model`, or else describe `classes`: by default the dataset's, or else the shipped ones."""
+    from ..detection.detector import Detector  # it imports PyTorch, which a file of scores does not need
+
+    if model is None and classes is None:
+        names = sorted({name for video in videos for name in video.labels or ()})
+        if not all(map(is_unnamed, names)):
+            classes = names
+    return Detector(model, classes=classes, **options)
+
+
+def _absolute(given: object) -> str | None:
+    """Spell out a path for the record. A list of videos has none."""
+    return str(Path(given).absolute()) if isinstance(given, str | os.PathLike) else None
+
+
+def _split_name(split: str | None, listed: Sequence[Video]) -> str:
+    if split:
+        return split.lower()
+    return "test" if any(video.split for video in listed) else "all"
+
+
+def _warnings(result: Evaluation, listed: Sequence[Video], scored: Scored) -> list[str]:
+    """List what makes the figures less than they seem, each with the videos concerned."""
+    by_id = {video.id: video for video in listed}
     trained_groups = {video.group for video in listed if video.group and video.split != "test"}
-    related = [s.id for s in scored if videos[s.id].split == "test" and videos[s.id].group in trained_groups]
-    resized = [s.id for s in scored if videos[s.id].frame_count not in (None, s.timeline.frame_count)]
+    related, resized = [], []
+    for scores in scored.videos:
+        video = by_id[scores.id]
+        if video.split == "test" and video.group in trained_groups:
+            related.append(video.id)
+        if video.frame_count not in (None, scores.timeline.frame_count):
+            resized.append(video.id)
+    seen = list(result.shared_with_training)
+    left_out = result.unannotated if result.positive_frames else []
     notes = {
-        "were in training or validation, themselves or as a near copy, which flatters the figures": list(
-            result.shared_with_training
-        ),
+        "were in training or validation, themselves or as a near copy, which flatters the figures": seen,
         "share a group with training rows": related,
         "have an event past their end, which was clipped": result.clipped,
-        "have no events, so they count only towards video AUC": result.unannotated
-        if result.positive_frames
-        else [],
+        "have no events, so they count only towards video AUC": left_out,
         "decode to another length than their `frames` column gives": resized,
     }
     return [

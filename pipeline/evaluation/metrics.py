@@ -11,28 +11,23 @@ from ..detection.events import EventConfig
 from ..detection.thresholds import hours
 from . import event_ap
 from .bootstrap import interval, resample, weighted_sum
-from .cases import Case
+from .cases import Case, is_unnamed
 from .curves import Counts, NormalPool, areas
 from .protocols import Protocol
 from .result import ClassFigures, Evaluation, Figure
+from .scoring import Scored
 
 FALSE_ALARM_SCORE = 0.5  # as in Sultani et al., and in the tables since
 Draws = dict[str, np.ndarray]
 """Each figure as (draws,), NaN where it is undefined."""
 
 
-def measure(
-    cases: Sequence[Case],
-    classes: list[str] | None,
-    events: EventConfig,
-    protocol: Protocol,
-    resamples: int,
-    alarm_counts: Sequence[int] | None,
-) -> Evaluation:
-    """`classes` names the columns of the class scores, `normal` first, if the scorer has any.
-
-    `alarm_counts` are the numbers of events in the normal cases, if the scorer has a threshold.
-    """
+def measure(cases: Sequence[Case], scored: Scored, protocol: Protocol, resamples: int) -> Evaluation:
+    """Compute every figure, and its interval unless `resamples` is 0."""
+    classes, events = _columns_to_match(cases, scored), scored.event_config
+    alarm_counts = []
+    if scored.threshold is not None:
+        alarm_counts = [len(scored.find_events(case.scores)) for case in cases if not case.anomalous]
     weights, resampled = resample([case.anomalous for case in cases], resamples)
     draws = score_figures(cases, protocol, weights)
     draws["false_alarms_per_hour"] = np.full(weights.shape[1], np.nan)
@@ -58,7 +53,20 @@ def measure(
         positive_frames=sum(int(video.positives.sum()) for video in counts),
         clipped=[case.video.id for case in cases if case.clipped],
         unannotated=[case.video.id for case in cases if not case.counts],
+        threshold=scored.threshold,
+        shared_with_training=scored.shared_with_training,
+        failed=scored.failed,
     )
+
+
+def _columns_to_match(cases: Sequence[Case], scored: Scored) -> list[str] | None:
+    """Name the columns of the class scores, unless there are none, or the labels name no class to match."""
+    if scored.classes is None or scored.videos[0].class_scores is None:
+        return None
+    true_keys = {key for case in cases for key in case.events}
+    if all(map(is_unnamed, true_keys)) and true_keys.isdisjoint(map(class_key, scored.classes)):
+        return None
+    return scored.classes
 
 
 def figure(draws: np.ndarray) -> Figure:

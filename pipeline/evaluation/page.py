@@ -1,6 +1,6 @@
 """An evaluation as a page: its figures, its curves, and the videos that went worst."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ...data.timeline import Timeline
-from ..detection.events import Event
 from ..detection.video_scores import VideoScores
 from ..reports.page import write_page
 from ..reports.reported_video import ReportedVideo
@@ -16,6 +15,7 @@ from .cases import Case
 from .curves import curve_points
 from .result import FIGURE_NAMES, MAP_NAMES, Evaluation
 from .score_file import video_times
+from .scoring import Scored
 
 WORST_VIDEOS = 12
 _CLOSEST = "Closest calls"
@@ -25,15 +25,14 @@ def write_evaluation_page(
     folder: Path,
     result: Evaluation,
     cases: Sequence[Case],
-    find_events: Callable[[VideoScores], list[Event]] | None,
+    scored: Scored,
     progress: bool,
     **context: Any,
 ) -> None:
-    """Without `find_events`, the scores come from a file. `context` is for the template."""
+    """Write `report.html`. `context` is for the template."""
     subjects = worst(cases, result.threshold)
-    if find_events:
-        subjects = [replace(subject, events=find_events(subject.scores)) for subject in subjects]
-    else:
+    subjects = [replace(subject, events=scored.find_events(subject.scores)) for subject in subjects]
+    if scored.recipe is None:
         subjects = _on_their_own_clocks(subjects, progress)
     figures = [(name, title, getattr(result, name)) for name, title in FIGURE_NAMES.items()]
     figures += [(name, title, (getattr(result, name) or {}).get("avg")) for name, title in MAP_NAMES.items()]

@@ -30,6 +30,28 @@ class ClassFigures:
     event_ap: Figure
 
 
+@dataclass(frozen=True)
+class Evaluated:
+    """What an evaluation was made from. Paths are absolute."""
+
+    dataset: str | None
+    """None for a list of videos."""
+    split: str
+    video_ids: list[str]
+    model: str | None
+    scores: str | None
+    store: str | None
+    classes: list[str] | None
+    """The scorer's, `normal` first."""
+    recipe: dict[str, Any] | None
+    scorer: dict[str, Any]
+    """The settings that decided the scores and the events."""
+    protocol: str
+    resamples: int
+    version: str
+    """Of lasvad."""
+
+
 @dataclass
 class Evaluation:
     """docs/evaluate.md defines each figure."""
@@ -62,6 +84,10 @@ class Evaluation:
     shared_with_training: dict[str, str] = field(default_factory=dict)
     """Evaluated videos that the model has seen, and under which id."""
     failed: dict[str, str] = field(default_factory=dict)
+    evaluated: Evaluated | None = None
+    saved_scores: str | None = None
+    """The file in the output folder that holds the scores."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `evaluation.json` holds."""
         return asdict(self)

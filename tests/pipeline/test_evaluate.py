@@ -79,8 +79,6 @@ def test_false_alarms_per_hour_are_detects_events_in_normal_videos(tmp_path, tin
     assert evaluate(videos, threshold=1, **options).false_alarms_per_hour == 0
     assert evaluate(videos[1::2], **options).false_alarms_per_hour is None
     assert evaluate_scores(tmp_path, [video("a", 2, label=None)], {"a": [1, 0]}).false_alarms_per_hour is None
-    with pytest.raises(InputError, match="leave out --threshold"):
-        evaluate_scores(tmp_path, [video("a", 2, label=None)], {"a": [1, 0]}, threshold=0.5)
 
 
 def test_event_ap_matches_one_to_one_and_ignores_the_order_of_ties():

@@ -13,7 +13,7 @@ from lasvad.data import Timeline, Video
 from lasvad.data.datasets.video import Interval
 from lasvad.pipeline import evaluate
 from lasvad.pipeline.detection import events
-from lasvad.pipeline.evaluation import bootstrap, curves
+from lasvad.pipeline.evaluation import bootstrap, curves, proposals
 from lasvad.pipeline.evaluation.event_ap import IOU_THRESHOLDS, Candidates, average_precision
 
 CLASSES = ["normal", "fall", "fire", "fight"]
@@ -70,7 +70,7 @@ def plain_figures(videos, arrays):
         for video in videos:
             truth = [(event.start, event.end) for event in video.events if name in (None, event.label)]
             curve = scores[video.id] if name is None else arrays[video.id][:, CLASSES.index(name)]
-            found = events.propose(curve[:, None], events.EventConfig())
+            found = proposals.propose(curve[:, None], events.EventConfig())
             triples.append((found.ranges, found.confidences, sorted(set(truth)) if name is None else truth))
         return np.mean(plain_event_ap(triples))
 
@@ -113,8 +113,8 @@ def test_figures_and_intervals_are_those_of_repeated_videos(tmp_path_factory, se
         patch.setattr(bootstrap, "_WEIGHTS_AT_ONCE", block)
         patch.setattr(bootstrap, "_CELLS_AT_ONCE", block)
         patch.setattr(curves, "_STRETCHES_AT_ONCE", 3 * block)
-        patch.setattr(events, "_CELLS_AT_ONCE", block)
-        patch.setattr(events, "_WINDOWS_AT_ONCE", block // 4)
+        patch.setattr(proposals, "_CELLS_AT_ONCE", block)
+        patch.setattr(proposals, "_WINDOWS_AT_ONCE", block // 4)
         result = evaluate(videos, scores=path, resamples=6, progress=False)
 
     random = np.random.default_rng(0)

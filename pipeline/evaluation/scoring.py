@@ -1,0 +1,77 @@
+"""Getting the scores to evaluate, from a detector or from a file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...data.datasets.labels import NORMAL
+from ...data.datasets.video import Video
+from ...data.files.atomic import PathLike
+from ...data.progress import tracked
+from ..detection.events import UNNAMED, Event, EventConfig
+from ..detection.video_scores import VideoScores
+from ..run.leakage import seen_in_training, seen_videos
+from .score_file import read_scores
+
+if TYPE_CHECKING:
+    from ..detection.detector import Detector
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The videos' scores, and what is known of their scorer. It holds no network."""
+
+    videos: list[VideoScores]
+    classes: list[str] | None
+    """The scorer's, `normal` first; None for a file without classes."""
+    event_config: EventConfig
+    threshold: float | None
+    settings: dict[str, Any]
+    failed: dict[str, str]
+    recipe: dict[str, Any] | None = None
+    shared_with_training: dict[str, str] = field(default_factory=dict)
+
+    def find_events(self, video: VideoScores) -> list[Event]:
+        """Find the events that `detect` would report; none without a threshold."""
+        if self.threshold is None:
+            return []
+        return video.find_events(self.classes or [NORMAL, UNNAMED], self.event_config, self.threshold)
+
+
+def score_from_file(
+    path: Path, videos: Sequence[Video], all_ids: Sequence[str], threshold: float | None, progress: bool
+) -> Scored:
+    """Read the scores of `videos`. `all_ids` are those of every split."""
+    scores, classes, failed = read_scores(path, videos, all_ids, progress)
+    config = EventConfig()
+    settings = {"kind": "file", "events": config.model_dump()}
+    return Scored(scores, classes, config, threshold, settings, failed)
+
+
+def score_with_detector(
+    detector: Detector, videos: Sequence[Video], store: PathLike | None, output: Path, progress: bool
+) -> Scored:
+    """Score `videos`. Features that have to be extracted go to `store`, or else under `output`."""
+    from ..features import open_store, readable  # it imports PyTorch, which a file of scores does not need
+
+    cache = detector.source.cache_folder(output, videos)
+    extraction = detector.source.gather(videos, None if store is None else open_store(store), cache)
+    usable = readable(videos, extraction)
+    scores = list(detector.score(extraction.store[video.id] for video in tracked(usable, "score", progress)))
+    shared = {}
+    if detector.record is not None:
+        learnt_from = detector.record.train | detector.record.val
+        shared = seen_in_training(learnt_from, seen_videos(usable, extraction.store))
+    return Scored(
+        videos=scores,
+        classes=detector.classes,
+        event_config=detector.scorer.event_config,
+        threshold=detector.threshold,
+        settings=detector.scorer.settings(),
+        failed=extraction.failed,
+        recipe=detector.source.recipe,
+        shared_with_training=shared,
+    )
