@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from helpers.plugins import temporary_encoders
 from helpers.small_encoders import TRANSFORMERS, save_transformers_model
 from helpers.videos import write_video
 from PIL import Image
@@ -54,6 +55,12 @@ def prepared(extractor, image):
 def assert_near(found, expected, tolerance=1e-4):
     assert found.shape == expected.shape
     assert (found - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_registry():
+    with temporary_encoders():
+        yield
 
 
 @pytest.fixture(scope="module")

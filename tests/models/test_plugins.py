@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from helpers.motion_task import motion_videos
+from helpers.plugins import temporary_encoders
 from safetensors.torch import load_file
 from torch import nn
 
@@ -39,6 +40,12 @@ def python(script, **options):
     command = [sys.executable, "-c", textwrap.dedent(script)]
     result = subprocess.run(command, capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_registry():
+    with temporary_encoders():
+        yield
 
 
 @pytest.fixture(scope="module")
