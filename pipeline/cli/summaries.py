@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...data.errors import some_of
+from ..evaluation import wording
 from ..evaluation.result import FIGURE_NAMES, MAP_NAMES
 
 if TYPE_CHECKING:
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
     from ...extract.diagnosis import Diagnosis
     from ...extract.job import Extraction
     from ..demonstration.job import Demo
+    from ..detection.detector import Detection
+    from ..detection.events import Event
     from ..detection.job import Detections
     from ..evaluation.result import Evaluation
     from ..interchange import Manifest
@@ -21,10 +25,14 @@ if TYPE_CHECKING:
 
 _VIDEOS_SHOWN = 20
 _EVENTS_SHOWN = 5
+_BAR_WIDTH = 20
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4f}"
+def _name(name: str) -> str:
+    """Put a user's name for a video or a class on one line."""
+    from ..reports.reported_video import as_text  # it imports NumPy, which would slow `--help`
+
+    return as_text(name)
 
 
 def _clock(seconds: float) -> str:
@@ -33,14 +41,18 @@ def _clock(seconds: float) -> str:
 
 
 def extraction(result: Extraction) -> str:
+    """Count what was extracted, and list the damaged videos."""
     changed = f" ({len(result.replaced)} replacing a changed video)" if result.replaced else ""
-    return (
+    lines = [
         f"{result.store.path}: {len(result.extracted)} extracted{changed}, "
         f"{len(result.reused)} already there, {len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
-    ) + "".join(f"\n  damaged: {video_id}: {damage}" for video_id, damage in result.damaged.items())
+    ]
+    lines += [f"  damaged: {_name(video_id)}: {damage}" for video_id, damage in result.damaged.items()]
+    return "\n".join(lines)
 
 
 def imported(result: Import) -> str:
+    """Count what was imported."""
     return (
         f"{result.store.path}: {len(result.imported)} imported from the {result.layout} layout, "
         f"{len(result.reused)} already there, {len(result.failed)} failed, in {result.elapsed_seconds:.1f} s"
@@ -48,15 +60,19 @@ def imported(result: Import) -> str:
 
 
 def pruning(result: Pruning) -> str:
+    """Say what left the store, or would."""
     verb = "would remove" if result.dry_run else "removed"
     line = (
         f"{result.store.path}: {verb} {result.superseded} superseded and {len(result.departed)} departed "
         f"videos, {result.freed_bytes / 1e6:,.1f} MB"
     )
-    return f"{line}\n  departed: {some_of(result.departed, _VIDEOS_SHOWN)}" if result.departed else line
+    if result.departed:
+        line += f"\n  departed: {_name(some_of(result.departed, _VIDEOS_SHOWN))}"
+    return line
 
 
 def manifest(result: Manifest) -> str:
+    """Count a benchmark's videos and frames by split."""
     lines = [f"{result.path}: {result.benchmark}, {len(result.classes)} classes"]
     lines += [
         f"  {split}: {count:,} videos, {result.frames.get(split, 0):,} frames counted"
@@ -66,6 +82,7 @@ def manifest(result: Manifest) -> str:
 
 
 def comparison(result: Comparison) -> str:
+    """Say how far two stores differ, and list the videos that differ most."""
     verdicts = ", ".join(f"{count} {verdict}" for verdict, count in result.verdicts.items())
     lines = [
         f"{len(result.videos)} videos ({verdicts}): "
@@ -82,13 +99,17 @@ def comparison(result: Comparison) -> str:
     furthest = sorted(result.videos.items(), key=lambda item: -item[1].relative_l2)[:_VIDEOS_SHOWN]
     for video_id, video in furthest:
         lines.append(
-            f"  {video_id}: cosine {video.cosine:.5f}, relative L2 {video.relative_l2:.4f}, {video.verdict}"
+            f"  {_name(video_id)}: cosine {video.cosine:.5f}, "
+            f"relative L2 {video.relative_l2:.4f}, {video.verdict}"
         )
         lines += [f"    {line}" for line in video.causes.values()]
-    return "\n".join(lines + ["  --json lists every video"] * (len(result.videos) > _VIDEOS_SHOWN))
+    if len(result.videos) > _VIDEOS_SHOWN:
+        lines.append("  --json lists every video")
+    return "\n".join(lines)
 
 
 def training(result: Training) -> str:
+    """Say which epoch was kept, how it validated, and what its threshold rests on."""
     outcome = result.outcome
     kept = (
         f"Kept epoch {outcome.epoch}" if outcome.epoch else "No epoch beat the untrained head, which is kept"
@@ -102,84 +123,118 @@ def training(result: Training) -> str:
     if tuning := outcome.finetuning:
         if tuning.epoch:
             lines[1] = f"Kept epoch {tuning.epoch} of finetuning, with its backbone"
+            others["frozen"] = tuning.frozen_validation
         else:
             lines.append(
                 "Finetuning did not beat the frozen backbone on validation, so the run keeps the frozen one"
             )
-        others |= (
-            {"frozen": tuning.frozen_validation}
-            if tuning.epoch
-            else {"finetuned": tuning.finetuned_validation}
-        )
+            others["finetuned"] = tuning.finetuned_validation
+    fraction = partial(wording.fraction, video_count=result.val_videos)
     for name in ("auc", "within_video_auc", "video_auc"):
         if (value := outcome.validation[name]) is not None:
-            beside = ", ".join(f"{title} {_number(figures[name])}" for title, figures in others.items())
-            lines.append(f"  {FIGURE_NAMES[name]:<24}{_number(value)}  ({beside})")
+            beside = ", ".join(f"{title} {fraction(figures[name])}" for title, figures in others.items())
+            lines.append(f"  {FIGURE_NAMES[name]:<24}{fraction(value)}  ({beside})")
+    if result.val_videos < 2 * wording.FEW_VIDEOS:  # one of the two kinds then has too few
+        lines.append("  Too few validation videos to rely on these figures.")
     rate, hours = outcome.false_alarms_per_hour, outcome.normal_hours
     length = f"{hours:.1f} hours" if hours >= 1 else _clock(3600 * hours)
     basis = f"{rate:.3g} false alarms an hour in the {length} of normal video that set it"
-    lines.append(f"  {'alarm threshold':<24}{_number(outcome.threshold)}  ({basis})")
+    lines.append(f"  {'alarm threshold':<24}{outcome.threshold:.4f}  ({basis})")
     if hours < 1:  # new footage passes the highest of these scores about once in as much time
         lines.append(f"  That is little to go by: new footage may raise {rate + 1 / hours:,.0f} an hour.")
     return "\n".join(lines)
 
 
 def evaluation(result: Evaluation) -> str:
-    def row(name: str, title: str, value: float) -> str:
-        interval = result.intervals.get(name)
-        return f"  {title:<24}{_number(value)}" + (
-            " ({:.4f} to {:.4f})".format(*interval) if interval else ""
-        )
-
-    lines = [f"{result.videos} videos, {result.frames:,} frames, protocol {result.protocol}"]
-    lines[0] += "; 95% intervals in brackets" if result.intervals else ""
-    lines += [
-        row(name, title, v)
-        for name, title in FIGURE_NAMES.items()
-        if (v := getattr(result, name)) is not None
-    ]
-    for name, title in MAP_NAMES.items():
-        if by_iou := getattr(result, name):
-            steps = " ".join(_number(value) for iou, value in by_iou.items() if iou != "avg")
-            lines.append(f"{row(name, title, by_iou['avg'])}  at IoU 0.1 to 0.5: {steps}")
-    if not result.positive_frames:
-        lines.append("  Frame figures need an `events` column.")
+    """Show the figures, recall against false alarms, and each class."""
+    heading = f"{result.videos} videos, {result.frames:,} frames, protocol {result.protocol}"
+    if result.threshold is not None:
+        heading += f", threshold {wording.threshold(result.threshold)}"
+    if result.intervals:
+        heading += "; 95% intervals in brackets"
+    lines = [heading, *(_figure_line(result, figure) for figure in wording.figures(result))]
+    notes = [wording.too_few_videos(result), *wording.missing_figures(result)]
+    lines += [f"  {note}" for note in notes if note]
+    if result.recall_at_false_alarms:
+        bars = [_bar(point.incident_recall) for point in result.recall_at_false_alarms]
+        table = wording.recall_table(result)
+        rows = [[*row, bar] for row, bar in zip(table.rows, bars, strict=True)]
+        lines += ["", *_table_lines(wording.Table([*table.headings, "recall, 0 to 1"], rows, table.note))]
     if len(result.per_class) > 1:
-        headings = ("videos", "AUC", "AP", "within", "video AUC", "event AP")
-        lines.append(f"\n  {'class':<22}" + "".join(f"{heading:>10}" for heading in headings))
-        for name, figures in result.per_class.items():
-            videos, *values = vars(figures).values()
-            lines.append(f"  {name:<22}{videos:>10}" + "".join(f"{_number(value):>10}" for value in values))
+        lines += ["", *_table_lines(wording.class_table(result))]
     return "\n".join(lines)
 
 
-def detections(result: Detections, folder: object, report: bool = True) -> str:
+def _figure_line(result: Evaluation, figure: wording.ShownFigure) -> str:
+    line = f"  {figure.title:<24}{figure.value}"
+    if figure.interval:
+        line += f" ({figure.interval})"
+    if figure.detail:
+        line += f"  {figure.detail}"
+    if figure.name in MAP_NAMES:
+        values = [value for iou, value in getattr(result, figure.name).items() if iou != "avg"]
+        texts = [wording.fraction(value, result.sample_sizes[figure.name]) for value in values]
+        line += f"  at IoU 0.1 to 0.5: {' '.join(texts)}"
+    return line
+
+
+def _bar(fraction: float) -> str:
+    return ("#" * round(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
+
+
+def _table_lines(table: wording.Table) -> list[str]:
+    """Lay out a table, with its first column to the left and the others to the right."""
+    rows = [[_name(cell) for cell in row] for row in [table.headings, *table.rows]]
+    first_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = []
-    for video in list(result.videos.values())[:_VIDEOS_SHOWN]:
-        lines.append(f"{video.id}: score {video.score:.2f}")
-        if not video.events:
-            peak_seconds = video.timeline.seconds[video.scores.argmax(), 0]
-            lines[-1] += f", no events; the peak is {video.scores.max():.2f} at {_clock(peak_seconds)}"
-        lines += [
-            f"  {_clock(event.start_seconds)}-{_clock(event.end_seconds)}  "
-            f"{event.label}, peak {event.peak_score:.2f}"
-            for event in video.events[:_EVENTS_SHOWN]
-        ]
-        if len(video.events) > _EVENTS_SHOWN:
-            lines.append(f"  and {len(video.events) - _EVENTS_SHOWN} more")
-    count = sum(len(video.events) for video in result.videos.values())
+    for first, *others in rows:
+        cells = [cell.rjust(width) for cell, width in zip(others, widths, strict=True)]
+        lines.append("  " + "  ".join([first.ljust(first_width), *cells]))
+    if table.note:
+        lines.append(f"  {table.note}")
+    return lines
+
+
+def detections(result: Detections, folder: object, report: bool = True) -> str:
+    """List the first events of the videos that score highest, and say where the rest is."""
+    videos = list(result.videos.values())
+    lines = [line for video in videos[:_VIDEOS_SHOWN] for line in _detection_lines(video)]
     if not result.trained:
         lines.append(
             "No --model: descriptions alone scored this. A model trained on your own videos does better."
         )
-    alarmed = sum(bool(video.events) for video in result.videos.values())
-    found = f"{count} event{'s' * (count != 1)} above the threshold of {result.threshold:.2f}"
-    found += f", in {alarmed} of {len(result.videos)} videos" * (len(result.videos) > 1)
+    count = sum(len(video.events) for video in videos)
+    noun = "event" if count == 1 else "events"
+    found = f"{count} {noun} above the threshold of {result.threshold:.2f}"
+    if len(videos) > 1:
+        alarmed_count = sum(bool(video.events) for video in videos)
+        found += f", in {alarmed_count} of {len(videos)} videos"
     files = "report.html and events.csv" if report else "events.csv"
     return "\n".join([*lines, f"{folder}: {found}; see {files}"])
 
 
+def _detection_lines(video: Detection) -> list[str]:
+    heading = f"{_name(video.id)}: score {video.score:.2f}"
+    if not video.events:
+        peak_seconds = video.timeline.seconds[video.scores.argmax(), 0]
+        return [f"{heading}, no events; the peak is {video.scores.max():.2f} at {_clock(peak_seconds)}"]
+    lines = [heading, *map(_event_line, video.events[:_EVENTS_SHOWN])]
+    if len(video.events) > _EVENTS_SHOWN:
+        lines.append(f"  and {len(video.events) - _EVENTS_SHOWN} more")
+    return lines
+
+
+def _event_line(event: Event) -> str:
+    span = f"{_clock(event.start_seconds)}-{_clock(event.end_seconds)}"
+    line = f"  {span}  {_name(event.label)}, peak {event.peak_score:.2f}"
+    others = [f"{_name(name)} {share:.0%}" for name, share in event.classes.items() if name != event.label]
+    if others:
+        line += f" (or {', '.join(others)})"
+    return line
+
+
 def demo(result: Demo) -> str:
+    """Join the summaries of the demo's steps, and say where their results are."""
     from ..demonstration.job import CONTENTS
 
     places = [f"  {result.folder / name}: {meaning}" for name, meaning in CONTENTS.items()]
@@ -190,23 +245,26 @@ def demo(result: Demo) -> str:
 
 
 def diagnosis(result: Diagnosis) -> str:
+    """List the versions, and which devices, decoders and weights work."""
     lines = [", ".join(f"{name} {version or 'not installed'}" for name, version in result.versions.items())]
     for title in ("devices", "decoders", "weights"):
         lines.append(f"{title}:")
-        lines += [
-            f"  {'yes' if check.works else 'no ':<5}{name}: {check.detail}"
-            for name, check in getattr(result, title).items()
-        ]
+        for name, check in getattr(result, title).items():
+            verdict = "yes" if check.works else "no"
+            lines.append(f"  {verdict:<5}{name}: {check.detail}")
     return "\n".join(lines)
 
 
 def fields(values: dict[str, Any], indent: str = "") -> str:
+    """Show nested values as indented lines, leaving out the empty ones."""
     lines = []
     for name, value in values.items():
-        if isinstance(value, dict) and value:
-            lines.append(f"{indent}{name}:\n{fields(value, indent + '  ')}")
-        elif value is not None and value != {} and value != []:
-            lines.append(
-                f"{indent}{name}: {', '.join(map(str, value)) if isinstance(value, list) else value}"
-            )
+        if value in (None, {}, []):
+            continue
+        label = f"{indent}{_name(str(name))}:"
+        if isinstance(value, dict):
+            lines.append(f"{label}\n{fields(value, indent + '  ')}")
+        else:
+            items = value if isinstance(value, list) else [value]
+            lines.append(f"{label} {_name(', '.join(map(str, items)))}")
     return "\n".join(lines)

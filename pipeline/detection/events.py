@@ -108,18 +108,26 @@ def find_events(
 
 
 def event_ranges(
-    anomaly: np.ndarray, timeline: Timeline, config: EventConfig, threshold: float, *, causal: bool = False
+    anomaly: np.ndarray,
+    timeline: Timeline,
+    config: EventConfig,
+    threshold: float,
+    *,
+    causal: bool = False,
+    usual: np.ndarray | None = None,
 ) -> np.ndarray:
     """Find the snippets of each event, (events, 2), ends excluded.
 
     An event needs a score above `threshold`. It lasts while the score stays well above the camera's usual
     one, and goes on through a dip of up to `config.gap_seconds`.
+    Whoever tries many thresholds on one video can pass its `usual_log_odds` as `usual`.
     """
     alarms = anomaly > threshold
     if not alarms.any():
         return np.empty((0, 2), int)
     start_seconds, end_seconds = timeline.seconds.T
-    usual = rolling_median(_log_odds(anomaly), start_seconds, config.usual_seconds, causal=causal)
+    if usual is None:
+        usual = usual_log_odds(anomaly, timeline, config, causal=causal)
     hold_level = usual + config.hold_fraction * (_log_odds(threshold) - usual)
     ranges = runs(alarms | (_log_odds(anomaly) > hold_level))
 
@@ -134,6 +142,13 @@ def event_ranges(
     starts, ends = starts[np.append(True, is_apart)], ends[np.append(is_apart, True)]
     has_frames = timeline.frames[starts, 0] < timeline.frames[ends - 1, 1]  # a short video has empty segments
     return np.column_stack([starts, ends])[has_frames]
+
+
+def usual_log_odds(
+    anomaly: np.ndarray, timeline: Timeline, config: EventConfig, *, causal: bool = False
+) -> np.ndarray:
+    """Compute the log odds of the camera's usual score around each snippet, (snippets,)."""
+    return rolling_median(_log_odds(anomaly), timeline.seconds[:, 0], config.usual_seconds, causal=causal)
 
 
 def _log_odds(scores: np.ndarray | float) -> np.ndarray:

@@ -5,6 +5,7 @@ counts for its bootstrap. They take a byte each, and nothing else here is as lar
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,42 +13,42 @@ from scipy import sparse
 
 _WEIGHTS_AT_ONCE = 2_000_000
 _CELLS_AT_ONCE = 200_000  # few enough to stay in the processor's cache
-_ROUNDING_WIDTH = 1e-12
 
 
-def resample(anomalous: Sequence[bool], resamples: int) -> tuple[np.ndarray, np.ndarray]:
-    """Draw resamples that keep the numbers of normal and of anomalous videos.
+class Bootstrap(NamedTuple):
+    """Resamples of the videos. A few videos have few distinct ones, so their bootstrap is cheap."""
 
-    Returns the distinct weightings, (videos, draws), the first all ones, and each resample's column in them.
-    A few videos have few weightings, so however long they are, their bootstrap is cheap.
-    """
+    weights: np.ndarray
+    """(videos, draws): the distinct weightings, the first all ones."""
+    columns: np.ndarray
+    """(resamples,): each resample's draw."""
+
+
+def resample(anomalous: Sequence[bool], resamples: int) -> Bootstrap:
+    """Draw resamples that keep the numbers of normal and of anomalous videos."""
     rows = np.ones((1 + resamples, len(anomalous)), np.uint8)  # a count of 256 has a chance below 1e-500
     random = np.random.default_rng(0)
     for kind in (False, True):
-        members = np.flatnonzero(np.equal(anomalous, kind))
-        if len(members):
-            chances = np.full(len(members), 1 / len(members))
+        videos = np.flatnonzero(np.equal(anomalous, kind))
+        if len(videos):
+            chances = np.full(len(videos), 1 / len(videos))
             for row in rows[1:]:
-                row[members] = random.multinomial(len(members), chances)
-    columns: dict[bytes, int] = {}
-    chosen = np.array([columns.setdefault(row.tobytes(), len(columns)) for row in rows])
-    _, first_rows = np.unique(chosen, return_index=True)
-    return np.ascontiguousarray(rows[first_rows].T), chosen[1:]
-
-
-def interval(resampled: np.ndarray) -> tuple[float, float] | None:
-    """Return the 95% interval of a figure's values, (resamples,), passing over the undefined ones."""
-    defined = resampled[np.isfinite(resampled)]
-    if not len(defined):
-        return None
-    low, high = np.quantile(defined, [0.025, 0.975]).tolist()
-    # Too few videos give no width, which is not certainty.
-    return (low, high) if high - low > _ROUNDING_WIDTH * high else None
+                row[videos] = random.multinomial(len(videos), chances)
+    draw_numbers: dict[bytes, int] = {}
+    columns = np.array([draw_numbers.setdefault(row.tobytes(), len(draw_numbers)) for row in rows])
+    _, first_rows = np.unique(columns, return_index=True)
+    return Bootstrap(np.ascontiguousarray(rows[first_rows].T), columns[1:])
 
 
 def weighted_sum(values: ArrayLike, weights: np.ndarray) -> np.ndarray:
     """Sum the videos' `values` under each draw: (videos,) to (draws,)."""
     return np.einsum("v,vd->d", np.asarray(values, float), weights)  # `@` would copy the weights as floats
+
+
+def weighted_ratio(numerators: ArrayLike, denominators: ArrayLike, weights: np.ndarray) -> np.ndarray:
+    """Divide two sums over the videos under each draw, (draws,); NaN where both are zero."""
+    with np.errstate(invalid="ignore"):
+        return weighted_sum(numerators, weights) / weighted_sum(denominators, weights)
 
 
 def sweep(

@@ -15,6 +15,8 @@ from .protocols import Protocol
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """One video with its scores and its labels, under one protocol."""
+
     video: Video
     scores: VideoScores
     frame_count: int
@@ -24,14 +26,16 @@ class Case:
     counts: Counts | None
     """None for an anomalous video without annotated events, whose frames are neither kind."""
     clipped: bool
+    """Whether an event ends past the last frame."""
 
     @property
     def anomalous(self) -> bool:
+        """Whether the video is labelled with an anomaly."""
         return bool(self.video.labels)
 
     @property
     def edges(self) -> np.ndarray:
-        """(snippets + 1,): the snippets' frames under the protocol, which may leave the last ones none."""
+        """The snippets' edges in frames, (snippets + 1,). The protocol may leave the last ones empty."""
         return _edges(self.scores, self.frame_count)
 
     @cached_property
@@ -56,6 +60,7 @@ def _edges(scores: VideoScores, frame_count: int) -> np.ndarray:
 
 
 def join(video: Video, scores: VideoScores, protocol: Protocol) -> Case:
+    """Place a video's events on its frames, and count each snippet's anomalous and normal frames."""
     frame_count = scores.timeline.frame_count
     length = protocol.length_frames(frame_count)
     positive = np.zeros(length, bool)
@@ -66,12 +71,13 @@ def join(video: Video, scores: VideoScores, protocol: Protocol) -> Case:
         if start >= frame_count:
             continue
         # An event that lasts to the end of its video also fills any padding.
-        positive[start : length if end >= frame_count else end + protocol.inclusive_ends] = True
-        for label in [interval.label] if interval.label else video.labels or ():
-            # VadCLIP matches proposals against the intervals as annotated.
-            events.setdefault(class_key(label), []).append(
-                (start, end if protocol.vadclip_map else min(end, frame_count))
-            )
+        last_end = end + 1 if protocol.inclusive_ends else end
+        positive[start : length if end >= frame_count else last_end] = True
+        # VadCLIP matches proposals against the intervals as annotated.
+        matched_end = end if protocol.vadclip_map else min(end, frame_count)
+        labels = (interval.label,) if interval.label else video.labels
+        for label in labels or ():
+            events.setdefault(class_key(label), []).append((start, matched_end))
     counts = None
     if events or not video.labels:
         edges = _edges(scores, length)

@@ -30,7 +30,7 @@ class Counts:
 
 @dataclass(frozen=True, eq=False)
 class Areas:
-    """Each is (draws,), NaN where a draw lacks anomalous or normal frames."""
+    """Areas under the curves, each (draws,); NaN where a draw lacks anomalous or normal frames."""
 
     auc: np.ndarray
     step_ap: np.ndarray
@@ -66,7 +66,7 @@ def areas(
 
 
 def curve_points(videos: Sequence[Counts]) -> np.ndarray:
-    """(3, points): false positive rate, recall and precision as the threshold falls, thinned for drawing."""
+    """Trace false positive rate, recall and precision as the threshold falls: (3, points), few to draw."""
     all_positives = sum(int(video.positives.sum()) for video in videos)
     all_negatives = sum(int(video.negatives.sum()) for video in videos)
     drawn = [np.zeros((3, 1))]
@@ -138,7 +138,7 @@ def _group_tables(videos: Sequence[Counts], levels: np.ndarray) -> Iterator[spar
 
 
 def own_auc(video: Counts) -> float:
-    """The AUC of one video's frames; NaN unless it has both kinds."""
+    """Compute the AUC of one video's frames; NaN unless it has both kinds."""
     pairs = int(video.positives.sum()) * int(video.negatives.sum())
     if not pairs:
         return np.nan

@@ -38,9 +38,11 @@ class Matches:
 
     @property
     def has_proposals(self) -> bool:
+        """Whether any video has a proposal of this class."""
         return bool(self._hits)
 
     def add(self, video_number: int, video: Candidates) -> None:
+        """Match one video's proposals to its true events."""
         if len(video.ranges) or len(video.truth):
             self._confidences.frombytes(video.confidences.astype(float).tobytes())
             self._hits += _match(video)
@@ -49,7 +51,7 @@ class Matches:
             self._truth_counts.append(len(video.truth))
 
     def average_precision(self, weights: np.ndarray) -> np.ndarray:
-        """(thresholds, draws) for `weights`, (videos, draws); NaN where a draw holds no true event.
+        """Compute AP, (IoUs, draws), under `weights`, (videos, draws); NaN where a draw has no true event.
 
         Uninterpolated. Proposals of equal confidence count as one step, so their order cannot matter.
         """

@@ -17,6 +17,7 @@ from ...data.datasets.video import Video
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
 from ...data.files.ownership import locked
+from ...data.timeline import DEFAULT_FPS
 from .cases import is_unnamed, join
 from .folder import OutputFolder
 from .metrics import measure
@@ -173,11 +174,13 @@ def _warnings(result: Evaluation, listed: Sequence[Video], scored: Scored) -> li
             resized.append(video.id)
     seen = list(result.shared_with_training)
     left_out = result.unannotated if result.positive_frames else []
+    untimed = scored.assumed_fps if scored.is_from_0_to_1 else []
     notes = {
         "were in training or validation, themselves or as a near copy, which flatters the figures": seen,
         "share a group with training rows": related,
         "have an event past their end, which was clipped": result.clipped,
         "have no events, so they count only towards video AUC": left_out,
+        f"have no known frame rate, so their events and hours assume {DEFAULT_FPS:g}; give --fps": untimed,
         "decode to another length than their `frames` column gives": resized,
     }
     return [

@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...data.datasets.labels import class_key
-from ..detection.events import EventConfig
-from ..detection.thresholds import hours
 from . import event_ap
-from .bootstrap import interval, resample, weighted_sum
+from .alarms import measure_alarms
+from .bootstrap import resample, weighted_ratio
 from .cases import Case, is_unnamed
 from .curves import Counts, NormalPool, areas
+from .intervals import fraction_interval
 from .protocols import Protocol
 from .result import ClassFigures, Evaluation, Figure
 from .scoring import Scored
@@ -24,39 +23,72 @@ Draws = dict[str, np.ndarray]
 
 def measure(cases: Sequence[Case], scored: Scored, protocol: Protocol, resamples: int) -> Evaluation:
     """Compute every figure, and its interval unless `resamples` is 0."""
-    classes, events = _columns_to_match(cases, scored), scored.event_config
-    alarm_counts = []
-    if scored.threshold is not None:
-        alarm_counts = [len(scored.find_events(case.scores)) for case in cases if not case.anomalous]
-    weights, resampled = resample([case.anomalous for case in cases], resamples)
-    draws = score_figures(cases, protocol, weights)
-    draws["false_alarms_per_hour"] = np.full(weights.shape[1], np.nan)
-    if alarm_counts:
-        normal_weights = weights[[not case.anomalous for case in cases]]
-        normal_hours = weighted_sum([hours([c.scores]) for c in cases if not c.anomalous], normal_weights)
-        draws["false_alarms_per_hour"] = weighted_sum(alarm_counts, normal_weights) / normal_hours
-    annotated = [number for number, case in enumerate(cases) if case.counts]
-    class_aps, maps = _event_figures(
-        [cases[n] for n in annotated], classes, events, protocol, weights[annotated]
-    )
-    draws |= {name: values.mean(axis=0) for name, values in maps.items()}
-    counts = _counts(cases)
+    bootstrap = resample([case.anomalous for case in cases], resamples)
+    draws = score_figures(cases, protocol, bootstrap.weights)
+    values = {name: figure(own) for name, own in draws.items()}
+    class_aps, maps = _event_figures(cases, scored, protocol, bootstrap.weights)
+    draws |= {name: by_iou.mean(axis=0) for name, by_iou in maps.items()}
+
+    defined = {name for name, own in draws.items() if figure(own) is not None}
+    sample_sizes = {name: size for name, size in _sample_sizes(cases).items() if name in defined}
+    intervals = {}
+    if resamples:
+        for name, size in sample_sizes.items():
+            intervals[name] = fraction_interval(draws[name][0], size, draws[name][bootstrap.columns])
+
+    alarms = measure_alarms(cases, scored, bootstrap)
+    at_threshold = alarms.at_threshold
     return Evaluation(
-        **{name: figure(values) for name, values in draws.items() if name not in maps},  # type: ignore[arg-type]
+        auc=values["auc"],
+        ap=values["ap"],
+        anomalous_auc=values["anomalous_auc"],
+        within_video_auc=values["within_video_auc"],
+        video_auc=values["video_auc"],
+        false_alarm_rate=values["false_alarm_rate"],
+        false_alarms_per_hour=at_threshold.values.get("false_alarms_per_hour"),
+        false_alarms=at_threshold.false_alarms,
+        normal_hours=alarms.normal_hours,
+        incident_recall=at_threshold.values.get("incident_recall"),
+        event_precision=at_threshold.values.get("event_precision"),
+        class_accuracy=at_threshold.values.get("class_accuracy"),
+        counts=at_threshold.counts,
+        recall_at_false_alarms=alarms.table,
+        recall_curve=alarms.curve,
         map=_by_iou(maps.get("map")),
         unnamed_map=_by_iou(maps.get("unnamed_map")),
-        intervals={name: ends for name, values in draws.items() if (ends := interval(values[resampled]))},
+        intervals=intervals | at_threshold.intervals,
+        sample_sizes=sample_sizes | at_threshold.sample_sizes,
         per_class=_per_class(cases, protocol, class_aps),
         protocol=protocol.name,
         videos=len(cases),
         frames=sum(case.frame_count for case in cases),
-        positive_frames=sum(int(video.positives.sum()) for video in counts),
+        positive_frames=sum(int(video.positives.sum()) for video in _counts(cases)),
         clipped=[case.video.id for case in cases if case.clipped],
         unannotated=[case.video.id for case in cases if not case.counts],
         threshold=scored.threshold,
         shared_with_training=scored.shared_with_training,
         failed=scored.failed,
     )
+
+
+def _sample_sizes(cases: Sequence[Case]) -> dict[str, int]:
+    """Count the videos that each figure rests on. An AUC is only as sure as its rarer kind."""
+    anomalous = [case for case in cases if case.anomalous]
+    normal_count = len(cases) - len(anomalous)
+    with_positives = sum(bool(video.positives.any()) for video in _counts(cases))
+    with_negatives = sum(bool(video.negatives.any()) for video in _counts(cases))
+    anomalous_with_negatives = sum(bool(video.negatives.any()) for video in _counts(anomalous))
+    annotated_count = sum(bool(case.events) for case in cases)
+    return {
+        "auc": min(with_positives, with_negatives),
+        "ap": min(with_positives, with_negatives),
+        "anomalous_auc": min(with_positives, anomalous_with_negatives),
+        "within_video_auc": sum(not np.isnan(case.within_auc) for case in cases),
+        "video_auc": min(len(anomalous), normal_count),
+        "false_alarm_rate": normal_count,
+        "map": annotated_count,
+        "unnamed_map": annotated_count,
+    }
 
 
 def _columns_to_match(cases: Sequence[Case], scored: Scored) -> list[str] | None:
@@ -70,11 +102,12 @@ def _columns_to_match(cases: Sequence[Case], scored: Scored) -> list[str] | None
 
 
 def figure(draws: np.ndarray) -> Figure:
+    """Return a figure's own value, which is its first draw."""
     return None if np.isnan(draws[0]) else float(draws[0])
 
 
 def score_figures(cases: Sequence[Case], protocol: Protocol, weights: np.ndarray | None = None) -> Draws:
-    """The figures that need no events to be proposed."""
+    """Compute the figures that need no events, under `weights`, (videos, draws)."""
     weights = np.ones((len(cases), 1)) if weights is None else weights
     annotated = weights[[case.counts is not None for case in cases]]
     counts = _counts(cases)
@@ -86,17 +119,13 @@ def score_figures(cases: Sequence[Case], protocol: Protocol, weights: np.ndarray
     normal_frames = [video.negatives.sum() for video in normal]
     alarms = [video.negatives[video.scores > FALSE_ALARM_SCORE].sum() for video in normal]
 
-    def ratio(tops: ArrayLike, bottoms: ArrayLike, own_weights: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return weighted_sum(tops, own_weights) / weighted_sum(bottoms, own_weights)
-
     return {
         "auc": auc,
         "ap": ap,
         "anomalous_auc": _auc(anomalous_counts, annotated[anomalous]),
-        "within_video_auc": ratio(np.nan_to_num(within), np.isfinite(within), annotated),
+        "within_video_auc": weighted_ratio(np.nan_to_num(within), np.isfinite(within), annotated),
         "video_auc": _auc([case.whole for case in cases], weights),
-        "false_alarm_rate": ratio(alarms, normal_frames, annotated[~anomalous]),
+        "false_alarm_rate": weighted_ratio(alarms, normal_frames, annotated[~anomalous]),
     }
 
 
@@ -112,14 +141,16 @@ def _auc_and_ap(
 
 
 def _event_figures(
-    cases: list[Case], classes: list[str] | None, config: EventConfig, protocol: Protocol, weights: np.ndarray
+    cases: Sequence[Case], scored: Scored, protocol: Protocol, weights: np.ndarray
 ) -> tuple[Draws, Draws]:
-    """AP by class, and `map` and `unnamed_map` where they can be had, all (thresholds, draws)."""
+    """Compute AP by class, and `map` and `unnamed_map` where they can be had, all (IoUs, draws)."""
     if not any(case.events for case in cases):
         return {}, {}
+    weights = weights[[case.counts is not None for case in cases]]
+    cases = [case for case in cases if case.counts]
+    classes, config = _columns_to_match(cases, scored), scored.event_config
     maps = {}
-    # Proposals come from fixed thresholds, which mean nothing on another scale.
-    if all(case.scores.scores.min() >= 0 and case.scores.scores.max() <= 1 for case in cases):
+    if scored.is_from_0_to_1:
         maps["unnamed_map"] = event_ap.average_precision(event_ap.unnamed_candidates(cases, config), weights)
     if classes is None:
         return {}, maps

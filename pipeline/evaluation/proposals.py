@@ -20,14 +20,14 @@ class Proposals:
     confidences: np.ndarray  # (proposals,)
 
 
-def column_blocks(row_count: int, column_count: int) -> list[slice]:
+def column_blocks(snippet_count: int, column_count: int) -> list[slice]:
     """Split columns into blocks that are small enough to copy, however long the video is."""
-    width = max(_CELLS_AT_ONCE // row_count, 1)
+    width = max(_CELLS_AT_ONCE // snippet_count, 1)
     return [slice(start, start + width) for start in range(0, column_count, width)]
 
 
 def overlaps(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Intersection over union of half-open ranges, pair by pair: (N, 2) and (N, 2) to (N,)."""
+    """Compute the IoU of half-open ranges, pair by pair: (N, 2) and (N, 2) to (N,)."""
     shared = np.maximum(np.minimum(left[:, 1], right[:, 1]) - np.maximum(left[:, 0], right[:, 0]), 0)
     return shared / (left[:, 1] - left[:, 0] + right[:, 1] - right[:, 0] - shared)
 
@@ -42,7 +42,7 @@ def window_pairs(starts: np.ndarray, ends: np.ndarray) -> Iterator[tuple[np.ndar
 
 
 def suppress(ranges: np.ndarray, confidences: np.ndarray, max_iou: float) -> np.ndarray:
-    """Non-maximum suppression: the positions of the ranges kept, in order. `ranges` is sorted by start.
+    """Suppress non-maxima, and return the positions of the ranges kept. `ranges` is sorted by start.
 
     Runs above rising thresholds are nested or apart. A range thus lies in at most one other per threshold,
     which bounds both the pairs and the rounds below.
@@ -65,8 +65,8 @@ def suppress(ranges: np.ndarray, confidences: np.ndarray, max_iou: float) -> np.
 
 
 def _runs_above(curve: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """The distinct runs of `curve` above any of `thresholds`, (runs, 2), by start and then by end."""
-    # One number a run sorts far quicker than rows do.
+    """Find the distinct runs of `curve` above any of `thresholds`, (runs, 2), by start and then by end."""
+    # One number a run sorts far quicker than pairs do.
     base = len(curve) + 1
     above = np.zeros(len(curve) + 2, bool)
     keys = [np.empty(0, int)]

@@ -13,6 +13,9 @@ FIGURE_NAMES = {
     "within_video_auc": "within-video AUC",
     "video_auc": "video AUC",
     "false_alarm_rate": "false-alarm rate",
+    "incident_recall": "incident recall",
+    "event_precision": "event precision",
+    "class_accuracy": "class accuracy",
     "false_alarms_per_hour": "false alarms per hour",
 }
 MAP_NAMES = {"map": "event mAP", "unnamed_map": "event AP, any class"}
@@ -28,6 +31,39 @@ class ClassFigures:
     within_video_auc: Figure
     video_auc: Figure
     event_ap: Figure
+
+
+@dataclass(frozen=True)
+class Proportion:
+    """The counts behind a figure that is `count / total`."""
+
+    count: int
+    total: int
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """Recall and false alarms at one threshold."""
+
+    threshold: float
+    false_alarms: int
+    false_alarms_per_hour: float
+    incident_recall: float
+
+
+@dataclass(frozen=True)
+class OperatingPoint(CurvePoint):
+    """The figures at the lowest threshold that keeps the false alarms to `limit_per_hour`."""
+
+    limit_per_hour: float
+    supported: bool
+    """Whether there is enough normal video to show a rate that low."""
+    alarmed_share: float
+    """The share of the normal videos' time that is inside an event."""
+    event_precision: Figure
+    class_accuracy: Figure
+    counts: dict[str, Proportion]
+    intervals: dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +90,7 @@ class Evaluated:
 
 @dataclass
 class Evaluation:
-    """docs/evaluate.md defines each figure."""
+    """The figures of one scorer on one dataset. docs/evaluate.md defines each."""
 
     auc: Figure
     ap: Figure
@@ -64,12 +100,25 @@ class Evaluation:
     false_alarm_rate: Figure
     false_alarms_per_hour: float | None
     """Events raised in normal videos at `threshold`, per hour of them."""
+    false_alarms: int | None
+    normal_hours: float | None
+    """None for scores that raise no events, since they are not from 0 to 1."""
+    incident_recall: Figure
+    event_precision: Figure
+    class_accuracy: Figure
+    counts: dict[str, Proportion]
+    """Behind those three, by the name of the figure."""
+    recall_at_false_alarms: list[OperatingPoint]
+    recall_curve: list[CurvePoint]
+    """The highest threshold first."""
     map: dict[str, float] | None
     """By IoU, "0.1" to "0.5", and their mean as "avg"."""
     unnamed_map: dict[str, float] | None
     """The same with classes ignored."""
     intervals: dict[str, tuple[float, float]]
-    """95% bootstrap intervals over videos, by the name of the figure."""
+    """95% intervals, by the name of the figure."""
+    sample_sizes: dict[str, int]
+    """How many videos each figure rests on; for an AUC, those of the rarer kind."""
     per_class: dict[str, ClassFigures]
     protocol: str
     videos: int
@@ -78,9 +127,9 @@ class Evaluation:
     clipped: list[str]
     """Videos with an event that ends past their last frame."""
     unannotated: list[str]
-    """Anomalous videos without events, which count only towards `video_auc`."""
+    """Anomalous videos without events."""
     threshold: float | None = None
-    """The detector's; None for a file of scores."""
+    """The score above which events were reported; None for a file of scores that was given none."""
     shared_with_training: dict[str, str] = field(default_factory=dict)
     """Evaluated videos that the model has seen, and under which id."""
     failed: dict[str, str] = field(default_factory=dict)

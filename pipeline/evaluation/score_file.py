@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
@@ -36,6 +37,7 @@ class _Archive:
         self.members = {unescaped(name.removesuffix(".npy")): name for name in self._zip.namelist()}
 
     def read(self, key: str) -> np.ndarray:
+        """Read one array, refusing any that would run code."""
         with self._explained(), self._zip.open(self.members[key]) as member:
             return np.lib.format.read_array(member, allow_pickle=False)
 
@@ -80,45 +82,52 @@ class _Timelines:
         return Timeline(self._frames(2 ** len(seconds).bit_length())[: len(seconds)], seconds)
 
 
-def read_scores(
-    path: Path, videos: Sequence[Video], all_ids: Sequence[str], progress: bool
-) -> tuple[list[VideoScores], list[str] | None, dict[str, str]]:
-    """Scores, the classes of their columns if they have any, and why each video without scores has none.
+@dataclass(frozen=True, eq=False)
+class ScoreFile:
+    """What a file of scores holds for the videos that were asked for."""
+
+    videos: list[VideoScores]
+    classes: list[str] | None
+    """Those of the columns, `normal` first, if there are any."""
+    failed: dict[str, str]
+    """Why each video without scores has none."""
+    assumed_fps: list[str]
+    """The videos that were timed at `DEFAULT_FPS`, since neither they nor the manifest gave a rate."""
+
+
+def read_scores(path: Path, videos: Sequence[Video], all_ids: Sequence[str], progress: bool) -> ScoreFile:
+    """Read the scores of `videos`, and give each frame its time.
 
     Keys are matched against `all_ids`, so that a video never takes the key of one in another split.
     """
     archive = _Archive(path)
-    classes = None
-    if CLASSES_KEY in archive.members:
-        classes = [str(name) for name in archive.read(CLASSES_KEY).ravel()]
+    classes = _read_classes(archive)
     keys, problems = _match_keys(all_ids, set(archive.members) - {CLASSES_KEY})
-    if classes is not None and (len(classes) < 2 or class_key(classes[0]) != NORMAL):
-        raise InputError(f"{path}: {CLASSES_KEY} is {classes}; list `normal` first, then the anomaly classes")
     failed = {
         video.id: f"{path}: {video.id} {problems[video.id]}" for video in videos if video.id in problems
     }
-    scored = [video for video in videos if video.id in keys]
-    if not scored:
-        raise InputError(next(iter(failed.values())))
-    unsettled = {video.path for video in scored if _must_be_read(video)}
-    if unchecked := [v.id for v in scored if v.events and v.frame_count is None and v.path not in unsettled]:
-        log.warning(
-            "%s: taken to have one score per frame; a `frames` column would confirm it", some_of(unchecked)
-        )
-    times = video_times([video for video in scored if video.path in unsettled], progress)
+    keyed = [video for video in videos if video.id in keys]
+    times = _read_times(keyed, progress)
     timelines = _Timelines()
-    scores = []
-    for video in scored:
+    scores, assumed_fps, unchecked = [], [], []
+    for video in keyed:
         edge_seconds = times.get(video.path)
-        if isinstance(edge_seconds, InputError):
+        if isinstance(edge_seconds, InputError) and _must_be_read(video):
             failed[video.id] = str(edge_seconds)
             continue
         read = partial(archive.read, keys[video.id])
         array = _checked(read(), video, classes, path)
-        if edge_seconds is None:
+        if not isinstance(edge_seconds, np.ndarray):
             timeline = timelines.at_rate(int(video.frame_count or len(array)), video.fps or DEFAULT_FPS)
-        else:
+            if video.fps is None:
+                assumed_fps.append(video.id)
+            if video.events and video.frame_count is None:
+                unchecked.append(video.id)
+        elif video.frame_count is None or _must_be_read(video):
             timeline = timelines.at_times(edge_seconds)
+        else:
+            timeline = timelines.at_times(_fitted_times(edge_seconds, int(video.frame_count)))
+
         # Scores repeated per snippet fall short of the video's end, or pass it, by up to one snippet.
         if abs(len(array) - len(timeline)) > SNIPPET_FRAMES:
             raise InputError(
@@ -130,14 +139,37 @@ def read_scores(
             anomaly = 1 - _fitted(array[:, 0], len(timeline)).astype(np.float64)
             scores.append(_ArchivedScores(video.id, timeline, anomaly, read))
     if not scores:
-        raise InputError(failed[scored[0].id])
-    return scores, classes, failed
+        raise InputError(failed[(keyed or videos)[0].id])
+    if unchecked:
+        log.warning(
+            "%s: taken to have one score per frame; a `frames` column would confirm it", some_of(unchecked)
+        )
+    return ScoreFile(scores, classes, failed, assumed_fps)
 
 
-def video_times(videos: Sequence[Video], progress: bool) -> dict[Path, np.ndarray | InputError]:
-    """Read the videos' frame times, those of a folder of images at its stated rate."""
+def _read_classes(archive: _Archive) -> list[str] | None:
+    if CLASSES_KEY not in archive.members:
+        return None
+    classes = [str(name) for name in archive.read(CLASSES_KEY).ravel()]
+    if len(classes) < 2 or class_key(classes[0]) != NORMAL:
+        raise InputError(
+            f"{archive.path}: {CLASSES_KEY} is {classes}; list `normal` first, then the anomaly classes"
+        )
+    return classes
+
+
+def _read_times(videos: Sequence[Video], progress: bool) -> dict[Path, np.ndarray | InputError]:
+    """Read the frame times of the videos that are present or needed; a folder's follow its stated rate."""
+    paths = {video.path for video in videos if video.path.exists() or _must_be_read(video)}
     rates = {video.path: video.fps for video in videos if video.fps}
-    return frame_times(sorted({video.path for video in videos}), progress, fps=rates)
+    return frame_times(sorted(paths), progress, fps=rates)
+
+
+def _fitted_times(edge_seconds: np.ndarray, frame_count: int) -> np.ndarray:
+    """Cut a video's times to the length that its manifest gives, or continue them at their mean rate."""
+    missing_count = frame_count + 1 - len(edge_seconds)
+    later = edge_seconds[-1] + np.arange(1, missing_count + 1) * np.diff(edge_seconds).mean()
+    return np.append(edge_seconds, later)[: frame_count + 1]
 
 
 def _match_keys(video_ids: Sequence[str], keys: set[str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -150,7 +182,7 @@ def _match_keys(video_ids: Sequence[str], keys: set[str]) -> tuple[dict[str, str
 
 
 def _must_be_read(video: Video) -> bool:
-    """A video is read only for what the manifest leaves open: its length, or where its times fall."""
+    """Whether the manifest leaves open the video's length, or the frames on which its times fall."""
     has_times = any(event.unit == "seconds" for event in video.events)
     if has_times and video.fps is None:
         return True
@@ -162,12 +194,8 @@ def _checked(array: np.ndarray, video: Video, classes: list[str] | None, path: P
     if classes is None and array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     columns = () if classes is None else (len(classes),)
-    if (
-        array.dtype.kind not in "fiub"
-        or not array.size
-        or array.shape != (*array.shape[:1], *columns)
-        or not array.ndim
-    ):
+    has_right_shape = array.ndim > 0 and array.size > 0 and array.shape[1:] == columns
+    if array.dtype.kind not in "fiub" or not has_right_shape:
         wanted = "(frames,)" if classes is None else f"(frames, {len(classes)})"
         raise InputError(f"{path}: {video.id} is {array.dtype} {array.shape}; give numbers shaped {wanted}")
     if not np.isfinite(array).all():
@@ -176,7 +204,7 @@ def _checked(array: np.ndarray, video: Video, classes: list[str] | None, path: P
 
 
 def _fitted(array: np.ndarray, frame_count: int) -> np.ndarray:
-    """Cut or extend `array` to `frame_count` rows, as the smaller float that holds its values."""
+    """Cut or extend `array` to `frame_count` frames, as the smaller float that holds its values."""
     if len(array) < frame_count:
         array = np.concatenate([array, array[-1:].repeat(frame_count - len(array), axis=0)])
     dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64

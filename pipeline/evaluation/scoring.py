@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...data.datasets.labels import NORMAL
 from ...data.datasets.video import Video
+from ...data.errors import InputError
 from ...data.files.atomic import PathLike
 from ...data.progress import tracked
 from ..detection.events import UNNAMED, Event, EventConfig
@@ -33,6 +35,13 @@ class Scored:
     failed: dict[str, str]
     recipe: dict[str, Any] | None = None
     shared_with_training: dict[str, str] = field(default_factory=dict)
+    assumed_fps: list[str] = field(default_factory=list)
+    """The videos whose frame rate nothing gave."""
+
+    @cached_property
+    def is_from_0_to_1(self) -> bool:
+        """Whether the scores are on the scale that events and proposals are defined on."""
+        return all(video.scores.min() >= 0 and video.scores.max() <= 1 for video in self.videos)
 
     def find_events(self, video: VideoScores) -> list[Event]:
         """Find the events that `detect` would report; none without a threshold."""
@@ -45,10 +54,20 @@ def score_from_file(
     path: Path, videos: Sequence[Video], all_ids: Sequence[str], threshold: float | None, progress: bool
 ) -> Scored:
     """Read the scores of `videos`. `all_ids` are those of every split."""
-    scores, classes, failed = read_scores(path, videos, all_ids, progress)
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"the threshold is {threshold}; use a score from 0 to 1")
+    file = read_scores(path, videos, all_ids, progress)
     config = EventConfig()
     settings = {"kind": "file", "events": config.model_dump()}
-    return Scored(scores, classes, config, threshold, settings, failed)
+    scored = Scored(
+        file.videos, file.classes, config, threshold, settings, file.failed, assumed_fps=file.assumed_fps
+    )
+    if threshold is not None and not scored.is_from_0_to_1:
+        raise InputError(
+            f"{path}: has scores outside 0 to 1, which raise no events; "
+            f"rescale them, or leave out --threshold {threshold}"
+        )
+    return scored
 
 
 def score_with_detector(

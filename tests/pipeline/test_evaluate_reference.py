@@ -124,7 +124,10 @@ def test_figures_and_intervals_are_those_of_repeated_videos(tmp_path_factory, se
         ours = getattr(result, name)
         assert (ours["avg"] if "map" in name else ours) == pytest.approx(expected)
         low, high = np.quantile([draw[name] for draw in draws], [0.025, 0.975])
-        assert result.intervals.get(name) == (pytest.approx((low, high)) if high - low > 1e-9 else None)
+        video_count = 3 if name in ("video_auc", "false_alarm_rate") else 4
+        seen_share = 0.025 ** (1 / video_count)
+        widened = min(low, expected * seen_share), max(high, 1 - (1 - expected) * seen_share)
+        assert result.intervals[name] == pytest.approx(widened)
     for name, figures in result.per_class.items():
         expected = plain_figures([v for v in videos if name in v.labels or not v.labels], arrays)
         for key in ("auc", "ap", "within_video_auc", "video_auc"):

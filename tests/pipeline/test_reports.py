@@ -399,12 +399,13 @@ def test_evaluates_page_for_a_file_of_scores(tmp_path, visit):
     result = evaluate(videos, tmp_path, scores=tmp_path / "s.npz")
     tab = visit(tmp_path)
     low, high = result.intervals["auc"]
-    assert tab.inner_text("#auc dd").split("\n") == [f"{result.auc:.3f}", f"{low:.3f} to {high:.3f}"]
+    assert tab.inner_text("#auc dd").split("\n") == [f"{result.auc:.2f}", f"{low:.2f} to {high:.2f}"]
+    expect(tab.locator("#too-few")).to_contain_text("Too few videos")
     assert tab.locator("figcaption").all_text_contents() == [
         "ROC, over frames",
         "Precision-recall, over frames",
     ]
-    assert tab.text_content("tbody th") == ODD_CLASS
+    assert tab.text_content("#class-table tbody th") == ODD_CLASS
     listed = ["Worst misses", "missed.mp4", "found", "Worst false alarms", "noisy", "quiet"]
     assert tab.locator("#list h3, #list bdi").all_text_contents() == listed
     assert frame_on_screen(tab) == (60, pytest.approx(6, abs=0.01))
@@ -422,10 +423,13 @@ def test_evaluates_page_for_features_without_videos_or_events(tiny, tmp_path, vi
     videos = [replace(video, events=()) for video in videos]
     result = evaluate(videos, tmp_path, store=store.path, weights=tiny["weights"], threshold=0)
     tab = visit(tmp_path)
-    expect(tab.locator("figcaption").first).to_have_text("ROC, over videos")
+    expect(tab.locator("figcaption").nth(1)).to_have_text("ROC, over videos")
+    expect(tab.locator("figcaption").first).to_have_text("Recall against false alarms")
+    expect(tab.locator("#recall-table tbody tr")).to_have_count(4)
+    expect(tab.locator("#incident_recall b")).to_have_text("1.00")
     expect(tab.locator("#auc")).to_have_count(0)
-    expect(tab.locator("#false_alarms_per_hour b")).to_have_text(f"{result.false_alarms_per_hour:.1f}")
-    expect(tab.locator(".notice")).to_contain_text("weaker than a trained model")
+    expect(tab.locator("#false_alarms_per_hour b")).to_have_text(f"{result.false_alarms_per_hour:,.0f}")
+    expect(tab.locator(".notice").first).to_contain_text("No model was used")
     expect(tab.locator(".lane.event").first).to_be_visible()
 
 
