@@ -12,11 +12,13 @@ import click
 import numpy as np
 import pytest
 import yaml
+from helpers.plugins import temporary_encoders
 from helpers.videos import write_video
 
 from lasvad.data import Store
 from lasvad.data.datasets.description_files import read_descriptions
 from lasvad.extract import extract, load_recipe, recipe
+from lasvad.models import load_plugin
 from lasvad.pipeline import TrainConfig, manifest
 from lasvad.pipeline.cli import commands as cli
 from lasvad.pipeline.training import job
@@ -73,8 +75,15 @@ def users_files(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def own_encoders():
+    load_plugin(ROOT / "tests/helpers/example_head.py")  # a head stays registered, so it must stay loaded
+    with temporary_encoders():
+        yield
+
+
 @pytest.mark.parametrize("page", [page for page in sorted(PAGES) if blocks(page, "sh", "python")])
-def test_the_examples_run(page, small_networks, users_files, tmp_path, monkeypatch, capsys):
+def test_the_examples_run(page, small_networks, own_encoders, users_files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "home"))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     names = {}

@@ -126,7 +126,7 @@ class Store(Mapping[str, VideoFeatures]):
         except FileNotFoundError:
             self._follow_pruning(shard)
             if self._shard_of[video_id] is shard:
-                raise
+                raise InputError(f"{self.path}: {video_id} has been pruned meanwhile; run again") from None
             return self[video_id]
 
     def _follow_pruning(self, gone: Shard) -> None:
