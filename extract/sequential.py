@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.datasets.area import WHOLE_FRAME, Area
 from ..data.errors import InputError
 from ..data.store.fingerprint import Fingerprint
 from ..data.store.shard import VideoFeatures
 from .extractor import FeatureExtractor
 from .transforms.preprocess import assemble_clips, distinct_crops, preprocess, rebatched, without_mean_clip
 from .transforms.sampling import pool, sample
+from .transforms.watching import watched
 from .video.memory import FramesInMemory as FramesInMemory
 from .video.source import FrameSource as FrameSource
 from .video.spans import frames_in
@@ -23,8 +25,10 @@ NOT_FINITE = "its features are not finite; check the weights, or use --device cp
 _NO_FILE = Fingerprint(size_bytes=0, modified_ns=0, sha256="")
 
 
-def encode_frames(source: FrameSource, extractor: FeatureExtractor, video_id: str) -> VideoFeatures:
-    """Compute the features of a source's frames by the extractor's recipe."""
+def encode_frames(
+    source: FrameSource, extractor: FeatureExtractor, video_id: str, area: Area = WHOLE_FRAME
+) -> VideoFeatures:
+    """Compute the features of an area of a source's frames, by the extractor's recipe."""
     recipe = extractor.recipe
     if source.sixteen_bit not in (None, recipe.sixteen_bit):
         raise InputError(f"{video_id}: has 16-bit frames; read them with sixteen_bit='{recipe.sixteen_bit}'")
@@ -33,10 +37,14 @@ def encode_frames(source: FrameSource, extractor: FeatureExtractor, video_id: st
     sampled = sample(recipe, source.edge_seconds)
     frame_numbers = frames_in(sampled.clips)
 
-    # Decode, resize and crop those frames, and group them into clips. Only a few are held at a time.
-    frames = source.decode(frame_numbers)
-    crops = (preprocess(each.pixels.to(extractor.device), each.geometry, recipe) for each in frames)
-    clips = assemble_clips(crops, frame_numbers, sampled.clips)  # (snippets, crops, clip_frames, 3, S, S)
+    # Decode those frames, keep their watched area, and resize and crop it. Only a few are held at a time.
+    def crops() -> Iterator[Tensor]:
+        for frames in source.decode(frame_numbers):
+            pixels = watched(frames.pixels.to(extractor.device), frames.geometry, area)
+            yield preprocess(pixels, frames.geometry, recipe)
+
+    # Group the frames into clips.
+    clips = assemble_clips(crops(), frame_numbers, sampled.clips)  # (snippets, crops, clip_frames, 3, S, S)
     if recipe.subtract_mean_clip:
         clips = without_mean_clip(clips)
 
@@ -56,6 +64,7 @@ def encode_frames(source: FrameSource, extractor: FeatureExtractor, video_id: st
         damage=source.damage,
         sixteen_bit=source.sixteen_bit is not None,
         spec=recipe,
+        area=area,
     )
 
 

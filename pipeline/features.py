@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from ..data.datasets.area import WHOLE_BOX
 from ..data.datasets.classes import name_prompts
 from ..data.datasets.description_files import Descriptions
 from ..data.datasets.video import Video
@@ -23,6 +24,7 @@ from ..data.store.shard import DamagedShardError, VideoFeatures
 from ..data.store.spec import ExtractedSpec, ImportedSpec, read_spec, require_spec
 from ..data.store.store import Store, first_shard_spec
 from ..data.timeline import DEFAULT_FPS
+from ..extract.engine.writing import has_other_area
 from ..extract.extractor import FeatureExtractor
 from ..extract.job import Extraction, update_store
 from ..extract.recipe import Recipe, load_recipe
@@ -137,7 +139,7 @@ class FeatureSource:
         """Get every video's features. Those outside the result's `failed` can be read from its `store`.
 
         The user's `store` gains what it lacks and keeps what it holds. Without one, and for a video whose
-        id it gives to other content, the features go to `cache`, which follows the videos on the disk.
+        id it gives to other content or another area, the features go to `cache`, which follows the videos.
         With `keep_cache`, a video that has changed since it was cached fails instead.
         """
         if store is None:
@@ -148,14 +150,15 @@ class FeatureSource:
         result = update_store(store, videos, self.extractor(), self.runtime, replace=False)
         if not result.displaced:
             return result
+        displaced = set(result.displaced)
+        others = [video for video in videos if video.id in displaced]
         log.warning(
-            "%s holds other content under these names, and keeps it; their own features go to %s: %s",
+            "%s holds %s under these names, and keeps it; their own features go to %s: %s",
             store.path,
+            "another area" if all(has_other_area(video, store) for video in others) else "other content",
             cache,
             some_of(result.displaced),
         )
-        displaced = set(result.displaced)
-        others = [video for video in videos if video.id in displaced]
         cached = self._fill_cache(others, cache, keep_cache)
         result.displaced = [video.id for video in others if video.id not in cached.failed]
         result.store = store.overlaid(cached.store, result.displaced)
@@ -164,11 +167,13 @@ class FeatureSource:
         return result
 
     def _fill_cache(self, videos: Sequence[Video], cache: Path, keep: bool) -> Extraction:
-        # A rate that an earlier command gave to a folder of frames must not linger.
-        timed = [replace(video, fps=video.fps or DEFAULT_FPS) for video in videos]
+        # Neither an area nor a folder's frame rate that an earlier command gave may linger.
+        explicit = [
+            replace(video, fps=video.fps or DEFAULT_FPS, region=video.region or WHOLE_BOX) for video in videos
+        ]
         result = update_store(
             Store(cache, missing_ok=True),
-            timed,
+            explicit,
             self.extractor(),
             self.runtime,
             replace=not keep,
@@ -201,6 +206,12 @@ def open_store(path: PathLike) -> Store:
 def _look_up(videos: Sequence[Video], store: Store) -> Extraction:
     result = Extraction(store)
     for video in videos:
+        if has_other_area(video, store):
+            result.failed[video.id] = (
+                f"{video.id}: its features were imported, so {video.area} cannot be applied; "
+                "leave the area out, or extract the video into another store"
+            )
+            continue
         try:
             store[video.id]  # reading verifies the checksum
         except KeyError:
@@ -210,6 +221,11 @@ def _look_up(videos: Sequence[Video], store: Store) -> Extraction:
         else:
             result.reused.append(video.id)
     return result
+
+
+def as_watched(videos: Sequence[Video], store: Store) -> list[Video]:
+    """Give each video the area of its features, which is the store's own where it asked for none."""
+    return [video.watching(store.entries[video.id].area) for video in videos]
 
 
 def readable(videos: Sequence[Video], extraction: Extraction) -> list[Video]:

@@ -6,6 +6,8 @@ from pathlib import Path, PurePath
 
 from ..errors import InputError, closest, some_of
 from ..files.tables import Row, read_table
+from .area_columns import area_cells, find_area_columns, require_quoted_boxes
+from .boxes import parse_ignore, parse_region
 from .intervals import parse_events
 from .labels import anomaly_classes, flag_value, is_missing, names_in, parse_split, split_named, words_of
 from .video import Video
@@ -20,9 +22,11 @@ def read_manifest(path: Path) -> list[Video]:
     """Read a manifest's videos. Labels such as `1` and `N/A` are left for `resolve_labels`."""
     videos: dict[str, tuple[int, Video]] = {}
     folder = path.absolute().parent
-    for line, cells in _rows(path):
+    header, area_columns, rows = _table(path)
+    for line, row in rows:
         try:
-            video = _video(cells, folder)
+            require_quoted_boxes(header, row)
+            video = _video(dict(zip(header, row, strict=False)), area_cells(row, area_columns), folder)
         except InputError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
         first_line, first = videos.setdefault(video.id, (line, video))
@@ -36,8 +40,8 @@ def read_manifest(path: Path) -> list[Video]:
     return [video for _, video in videos.values()]
 
 
-def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
-    """Line numbers and cells of the rows below the header."""
+def _table(path: Path) -> tuple[list[str], dict[str, list[int]], list[Row]]:
+    """Return the header, the positions of the columns that hold boxes, and the rows below the header."""
     (header_line, header), *rows = read_table(path, COLUMNS)
     header = [name.casefold() for name in header]
     rows = [
@@ -51,9 +55,10 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
     try:
         header = _with_split_column(header, rows)
         _check_header(header)
+        area_columns = find_area_columns(header, rows)
     except InputError as error:
         raise InputError(f"{path}, line {header_line}: {error}") from None
-    return [(line, dict(zip(header, row, strict=False))) for line, row in rows]
+    return header, area_columns, rows
 
 
 def _check_header(header: list[str]) -> None:
@@ -115,7 +120,7 @@ def _may_hold_splits(name: str, values: set[str]) -> bool:
     return None not in splits or ("train" in splits and bool(splits & {"val", "test"}))
 
 
-def _video(cells: dict[str, str], folder: Path) -> Video:
+def _video(cells: dict[str, str], boxes: dict[str, list[str]], folder: Path) -> Video:
     if not cells["video"]:
         raise InputError("the video cell is empty; fill it in or delete the row")
     if "\0" in cells["video"]:
@@ -135,6 +140,8 @@ def _video(cells: dict[str, str], folder: Path) -> Video:
         group=known.get("group"),
         frame_count=_frame_count(known.get("frames", "")),
         fps=_frame_rate(known.get("fps", "")),
+        region=parse_region(boxes["region"][0]) if boxes["region"] else None,
+        ignore=tuple(box for cell in boxes["ignore"] for box in parse_ignore(cell)),
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 from ..errors import InputError, closest, require_dataset, some_of
 from ..files.atomic import PathLike
 from ..files.tables import TEXT_SUFFIXES, WORKBOOK_SUFFIXES
+from .boxes import IgnoreLike, RegionLike, parse_ignore, parse_region
 from .folders import read_folder
 from .labels import NORMAL, class_key, is_normal, names_in
 from .manifest import read_manifest
@@ -22,13 +23,20 @@ DatasetLike = PathLike | Video | Iterable[PathLike | Video]
 
 
 def read_dataset(
-    dataset: DatasetLike, *, normal: str | Sequence[str] = (), fps: float | None = None
+    dataset: DatasetLike,
+    *,
+    normal: str | Sequence[str] = (),
+    fps: float | None = None,
+    region: RegionLike | None = None,
+    ignore: IgnoreLike | None = None,
 ) -> list[Video]:
     """List the videos of a dataset, each class and group spelt one way.
 
     `normal` gives other names for the negative class, and `fps` the rate of frame folders that have none.
+    `region` serves the videos that have none, and `ignore` adds to each video's own.
     A `Video` keeps its id. Videos that are found by path get longer ids if theirs would clash.
     """
+    defaults = parse_region(region), parse_ignore(ignore)
     items = _items(dataset)
     videos = _read_items(items, normal, fps)
     if len(items) > 1 and not all(isinstance(item, Video) for item in items):
@@ -39,17 +47,23 @@ def read_dataset(
         if video.id in seen:
             raise InputError(f"two videos share an id, {video.id}; give each its own")
         seen.add(video.id)
-    return videos
+    return [video.with_defaults(*defaults) for video in videos]
 
 
 def read_datasets(
-    datasets: DatasetLike, *, normal: str | Sequence[str] = (), fps: float | None = None
+    datasets: DatasetLike,
+    *,
+    normal: str | Sequence[str] = (),
+    fps: float | None = None,
+    region: RegionLike | None = None,
+    ignore: IgnoreLike | None = None,
 ) -> list[Video]:
     """List each file of several datasets once. Where ids would clash, all become paths below one folder."""
+    defaults = parse_region(region), parse_ignore(ignore)
     videos = _read_items(_items(datasets), normal, fps)
     if not videos:
         raise InputError("no videos were given; name a video, a folder of videos or a CSV manifest")
-    return _with_distinct_ids(videos, fixed=set())
+    return [video.with_defaults(*defaults) for video in _with_distinct_ids(videos, fixed=set())]
 
 
 def dataset_name(dataset: DatasetLike) -> str:
@@ -166,8 +180,12 @@ def _with_distinct_ids(videos: list[Video], fixed: set[Path]) -> list[Video]:
 
 def _merged(first: Video, again: Video) -> Video:
     """One file that was given twice. Neither mention erases a label or a split that only the other has."""
+    if first.area and again.area and first.area != again.area:
+        raise InputError(f"{again.path}: is given with {first.area} and also with {again.area}; list it once")
     return replace(
         again,
+        region=again.region or first.region,
+        ignore=again.ignore or first.ignore,
         labels=first.labels if again.labels is None else again.labels,
         split=again.split or first.split,
         events=again.events or first.events,

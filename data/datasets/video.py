@@ -3,11 +3,13 @@
 import numbers
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from ..errors import InputError
+from .area import WHOLE_BOX, Area, Box
+from .boxes import parse_ignore, parse_region
 from .labels import Split, anomaly_classes, class_key, parse_labels, parse_split
 
 
@@ -35,6 +37,10 @@ class Video:
     frame_count: int | None = None
     fps: float | None = None
     """The frame rate of a folder of images, which states none itself. A video file has its own."""
+    region: Box | None = None
+    """The part of the frame to zoom in on. Like `ignore`, it may be given as text."""
+    ignore: tuple[Box, ...] = ()
+    """The parts of the frame to blank out."""
 
     def __post_init__(self) -> None:
         try:
@@ -46,8 +52,29 @@ class Video:
             if self.split is not None:
                 object.__setattr__(self, "split", parse_split(str(self.split)))
             require_frame_rate(self.fps)
+            object.__setattr__(self, "region", parse_region(self.region))
+            object.__setattr__(self, "ignore", parse_ignore(self.ignore))
+            if area := self.area:
+                area.require_visible()
         except InputError as error:
             raise InputError(f"{self.id}: {error}") from None
+
+    @property
+    def area(self) -> Area | None:
+        """What is to be watched. None, if nothing is said, accepts the area that a store holds."""
+        if self.region is None and not self.ignore:
+            return None
+        return Area(self.region or WHOLE_BOX, self.ignore)
+
+    def watching(self, area: Area) -> "Video":
+        """Return this video with exactly that area."""
+        return replace(self, region=area.region, ignore=area.ignore)
+
+    def with_defaults(self, region: Box | None, ignore: tuple[Box, ...]) -> "Video":
+        """Return this video with `region` unless it has its own, and with `ignore` as well as its own."""
+        if region is None and not ignore:
+            return self
+        return replace(self, region=self.region or region, ignore=self.ignore + ignore)
 
 
 def _as_path(path: object) -> Path:

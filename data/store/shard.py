@@ -12,6 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ..datasets.area import WHOLE_FRAME, Area
 from ..errors import InputError
 from ..files.atomic import write_bytes
 from ..timeline import Timeline
@@ -44,6 +45,8 @@ class VideoFeatures:
     """Whether the video is a folder of 16-bit images."""
     spec: FeatureSpec | None = None
     """What made the features. Those from a store or an encoder always have one."""
+    area: Area = WHOLE_FRAME
+    """The part of the picture that the features are of."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,12 @@ class Entry:
     damage: str | None
     crc32: int
     sixteen_bit: bool = False
+    area: Area = WHOLE_FRAME
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Entry":
+        area = Area.from_json(record["area"]) if "area" in record else WHOLE_FRAME
+        return cls(**{**record, "fingerprint": Fingerprint(**record["fingerprint"]), "area": area})
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +114,7 @@ class Shard:
         contents = file["videos"][()]
         if file.attrs.get("videos_crc32") not in (None, zlib.crc32(contents)):
             raise ValueError("wrong checksum for its list of videos")
-        rows = json.loads(contents)
-        entries = [Entry(**{**row, "fingerprint": Fingerprint(**row["fingerprint"])}) for row in rows]
+        entries = [Entry.from_json(record) for record in json.loads(contents)]
         offsets = {name: file[name].id.get_offset() for name in ("features", "frames", "seconds")}
         _, crops, dim = file["features"].shape
         recipe = json.loads(file.attrs["recipe"])
@@ -137,6 +145,7 @@ class Shard:
             entry.damage,
             entry.sixteen_bit,
             self.spec,
+            entry.area,
         )
 
 
@@ -187,6 +196,7 @@ def _entry(video: VideoFeatures, first_row: int, crc32: int) -> Entry:
         damage=video.damage,
         crc32=crc32,
         sixteen_bit=video.sixteen_bit,
+        area=video.area,
     )
 
 

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import filelock
 
+from ..datasets.area import count_areas
 from ..errors import InputError
 from ..files.atomic import PathLike, remove_abandoned_partials, visible_entries
 from .shard import FORMAT_VERSION, DamagedShardError, Entry, Shard, VideoFeatures, write_shard
@@ -177,6 +178,7 @@ class Store(Mapping[str, VideoFeatures]):
             "crops": self.crops,
             "dim": self.dim,
             "decoders": dict(Counter(entry.decoder for entry in entries)),
+            "areas": count_areas(entry.area for entry in entries),
             "shards": len(shard_paths),
             "size_bytes": sum(path.stat().st_size for path in shard_paths),
             "damaged_videos": {entry.id: entry.damage for entry in entries if entry.damage},

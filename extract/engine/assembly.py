@@ -78,4 +78,5 @@ class Assembly:
             damage=self.decoded.damage,
             sixteen_bit=attempt.source.index.sixteen_bit,
             spec=self._recipe,
+            area=attempt.request.area,
         )

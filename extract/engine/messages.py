@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
+from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.video import Video
 from ...data.store.fingerprint import Fingerprint
 from ...data.timeline import Timeline
@@ -33,6 +34,10 @@ class Request:
     """From an earlier request; it saves reading the whole file again."""
     unfinished: Unfinished | None = None
 
+    @property
+    def area(self) -> Area:
+        return self.video.area or WHOLE_FRAME
+
 
 @dataclass(eq=False)
 class Attempt:
@@ -42,7 +47,7 @@ class Attempt:
     source: Source
     sample: Sample
     plan: str
-    """Tells this try's snippets from those of one that expects other frames, or decodes them another way."""
+    """Tells this try's snippets from those of other frames, another area or another way of decoding."""
     earlier: list[Piece]
     """What an interrupted job has left."""
     snippets: np.ndarray

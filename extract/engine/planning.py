@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from ...data.datasets.area import WHOLE_FRAME
 from ...data.errors import InputError
 from ...data.store.fingerprint import Fingerprint
 from ..recipe import Recipe
@@ -35,6 +36,8 @@ def plan_attempt(request: Request, source: Source, recipe: Recipe, tries: int) -
     clips = request.augmentation.clips(sampled, recipe) if request.augmentation else sampled.clips
     way = "s" if source.index.packets else "w"  # skipping packets, or the whole file
     plan = f"{zlib.crc32(clips.tobytes()):08x}{way}"
+    if request.area != WHOLE_FRAME:
+        plan += f"{zlib.crc32(str(request.area).encode()):08x}"
     earlier = list(request.unfinished.pieces(source.fingerprint, plan)) if request.unfinished else []
     wanted = np.ones(len(clips), bool)
     for piece in earlier:

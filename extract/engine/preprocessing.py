@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..recipe import Recipe
 from ..transforms.preprocess import assemble_clips, preprocess, without_mean_clip
+from ..transforms.watching import watched
 from ..video.frame_batch import DecodedFrames, DecodeSummary
 from .messages import Crops, Task
 
@@ -29,7 +30,8 @@ def preprocess_task(
             if isinstance(item, DecodeSummary):
                 summary = item
             else:
-                yield transform(item.pixels, item.geometry, recipe)
+                pixels = watched(item.pixels, item.geometry, attempt.request.area)
+                yield transform(pixels, item.geometry, recipe)
 
     runs = assemble_clips(cropped_frames(), task.span.frame_numbers, attempt.clips[task.clip_range])
     if recipe.subtract_mean_clip:

@@ -72,6 +72,7 @@ def demo_command(as_json: bool, **options: Any) -> None:
 @shared.output("STORE", "The feature store to create or update.")
 @shared.normal
 @shared.fps
+@shared.area
 @shared.recipe
 @shared.hardware
 @click.option(
@@ -91,6 +92,7 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @shared.store
 @shared.normal
 @shared.fps
+@shared.area
 @shared.recipe
 @shared.head
 @shared.flag("--finetune", "Then train the backbone too, from the raw video.")

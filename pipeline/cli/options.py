@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from ...data.datasets.boxes import parse_ignore, parse_region
 from ...data.errors import InputError, closest, require_dataset
 from ...extract.devices import device_names
 from ...models.registry import has_plugins, load_plugin
@@ -129,6 +130,21 @@ fps = click.option(
     metavar="RATE",
     help="The frame rate of folders of images; 30 by default.",
 )
+area = together(
+    click.option(
+        "--region",
+        type=checked(parse_region),
+        metavar="L,T,R,B",
+        help="Watch only this part, in fractions of the frame: 0.5,0,1,1 is the right half.",
+    ),
+    click.option(
+        "--ignore",
+        type=checked(parse_ignore),
+        multiple=True,
+        metavar="L,T,R,B",
+        help="Blank out this part of the whole frame, such as a road or a clock. May be repeated.",
+    ),
+)
 head = click.option(
     "--head", type=_head_name, metavar="NAME", help=f"{', '.join(HEADS)}, or a plugin's. lasvad by default."
 )
@@ -187,6 +203,7 @@ scorer = together(
     store,
     normal,
     fps,
+    area,
     fast,
     click.option(
         "--threshold", type=click.FloatRange(0, 1), metavar="SCORE", help="Events must pass this score."

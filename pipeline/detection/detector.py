@@ -1,6 +1,8 @@
 """A detector that is loaded once and called on many videos: a source of features, and a scorer."""
 
+import logging
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +10,8 @@ from typing import cast
 
 from numpy.typing import ArrayLike
 
+from ...data.datasets.area import WHOLE_FRAME, Area
+from ...data.datasets.boxes import IgnoreLike, RegionLike, parse_ignore, parse_region
 from ...data.datasets.classes import describe, sentence_banks, shipped_classes, warn_of_undescribed
 from ...data.datasets.description_files import Descriptions, read_descriptions
 from ...data.datasets.reading import read_dataset
@@ -33,6 +37,8 @@ from .scorers.zero_shot_format_1 import Format1Scorer
 from .texts import embed_groups
 from .video_scores import VideoScores
 
+log = logging.getLogger(__name__)
+
 ClassesLike = PathLike | Sequence[str]
 FeaturesLike = Iterable[VideoFeatures] | Mapping[str, VideoFeatures]
 _DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json", ".txt")
@@ -43,6 +49,8 @@ class Detection(VideoScores):
     """A video's scores and its events."""
 
     events: list[Event]
+    area: Area = WHOLE_FRAME
+    """The part of the picture that was watched."""
 
     @property
     def score(self) -> float:
@@ -56,6 +64,8 @@ class Detector:
     `classes` is a list of names, the same joined by commas, or a file of descriptions.
     Descriptions score features of the default recipe, approximate if `fast`, or of the recipe of `store`.
     `threshold` replaces the anomaly score above which an event is reported.
+    `region` zooms in on a part of the frame, and `ignore` blanks parts out. A video that is given no region
+    gets the area that all of the run's videos had.
     """
 
     def __init__(
@@ -64,6 +74,8 @@ class Detector:
         *,
         classes: ClassesLike | None = None,
         store: PathLike | None = None,
+        region: RegionLike | None = None,
+        ignore: IgnoreLike | None = None,
         fast: bool | None = None,
         threshold: float | None = None,
         weights: PathLike | None = None,
@@ -75,8 +87,11 @@ class Detector:
             raise InputError(f"the threshold is {threshold}; use a score from 0 to 1")
         if model is not None and classes is not None:
             raise InputError(f"{model}: a run has its own classes; give --model or --classes, not both")
+        self._region, self._ignore = parse_region(region), parse_ignore(ignore)
         runtime = Runtime(weights, device, decoder, progress)
         self.record = None if model is None else RunRecord.read(Path(model))
+        self._run_area = self.record.shared_area if self.record else None
+        self._has_told_run_area = False
         if model is None or self.record is None:
             names, own = _read_classes(classes)
             self.source = _source_with_texts(store, fast, runtime)
@@ -98,38 +113,66 @@ class Detector:
         *,
         fps: float | None = None,
         seconds: ArrayLike | None = None,
+        region: RegionLike | None = None,
+        ignore: IgnoreLike | None = None,
     ) -> Detection:
         """Detect in one video: a file, a folder of images, a `VideoReader`, or frames in memory.
 
         Frames in memory need their rate, `fps`, or the time of each, `seconds`. A folder may have an `fps`.
+        `region` replaces the detector's, and `ignore` adds to it.
         """
         if isinstance(video, str | os.PathLike | Video):
             if seconds is not None:
                 raise InputError(f"{video}: has its own times; give `seconds` only with frames in memory")
-            features = self._extract(video, fps)
-        elif hasattr(video, "edge_seconds"):
-            features = encode_frames(cast(FrameSource, video), self.source.extractor(), "frames")
+            videos = read_dataset(video, fps=fps, region=region, ignore=ignore)
+            if len(videos) > 1:
+                raise InputError(
+                    f"{video}: holds {len(videos)} videos; call the detector on each, or use `detect`"
+                )
+            features = self._extract(self.with_area(videos[0]))
         else:
-            frames = FramesInMemory(video, fps=fps, seconds=seconds)
-            features = encode_frames(frames, self.source.extractor(), "frames")
-        return next(self.detect([features]))
+            described = Video("frames", Path(), region=parse_region(region), ignore=parse_ignore(ignore))
+            area = self.with_area(described).area or WHOLE_FRAME
+            if hasattr(video, "edge_seconds"):
+                frames = cast(FrameSource, video)
+            else:
+                frames = FramesInMemory(video, fps=fps, seconds=seconds)
+            features = encode_frames(frames, self.source.extractor(), described.id, area)
+        return next(self._detections([self._checked(features)]))
 
-    def _extract(self, video: PathLike | Video, fps: float | None) -> VideoFeatures:
-        videos = read_dataset([video] if isinstance(video, Video) else video, fps=fps)
-        if len(videos) > 1:
-            raise InputError(
-                f"{video}: holds {len(videos)} videos; call the detector on each, or use `detect`"
-            )
-        with encode_videos(videos, self.source.extractor(), self.source.runtime.decoder) as results:
+    def with_area(self, video: Video) -> Video:
+        """Give a video the detector's region and ignored boxes, and without any region the run's area."""
+        video = video.with_defaults(self._region, self._ignore)
+        if video.region is not None or self._run_area is None:
+            return video
+        if not self._has_told_run_area:
+            self._has_told_run_area = True
+            log.info("watching %s, as in training; --region 0,0,1,1 watches the whole frame", self._run_area)
+        return video.with_defaults(self._run_area.region, self._run_area.ignore)
+
+    def _extract(self, video: Video) -> VideoFeatures:
+        with encode_videos([video], self.source.extractor(), self.source.runtime.decoder) as results:
             (result,) = (result for result in results if not isinstance(result, Progress))
         if isinstance(result, Failure):
             raise InputError(str(result))
         return result
 
     def score(self, videos: FeaturesLike) -> Iterator[VideoScores]:
-        """Score stored features. Those of another recipe than this detector's are refused."""
+        """Score stored features. Those of another recipe, or another area than was given, are refused."""
+        return self.scorer.score_videos(self._stored(videos))
+
+    def _stored(self, videos: FeaturesLike) -> Iterator[VideoFeatures]:
         listed = videos.values() if isinstance(videos, Mapping) else videos
-        return self.scorer.score_videos(map(self._checked, listed))
+        asked = None
+        if self._region or self._ignore:
+            asked = self.with_area(Video("the detector", Path())).area
+        for video in map(self._checked, listed):
+            if asked not in (None, video.area):
+                raise InputError(
+                    f"{video.id}: its features are of {video.area}, not {asked}; "
+                    "call the detector on the video itself"
+                )
+            yield video
 
     def _checked(self, video: VideoFeatures) -> VideoFeatures:
         if not isinstance(video, VideoFeatures):
@@ -146,8 +189,19 @@ class Detector:
 
     def detect(self, videos: FeaturesLike) -> Iterator[Detection]:
         """Score stored features, such as a `Store` or some of its values, and find their events."""
-        for video in self.score(videos):
-            yield Detection(**vars(video), events=self.scorer.find_events(video, self.threshold))
+        return self._detections(self._stored(videos))
+
+    def _detections(self, videos: Iterable[VideoFeatures]) -> Iterator[Detection]:
+        areas: deque[Area] = deque()  # of the videos that the scorer has taken and not yet answered
+
+        def noting_areas() -> Iterator[VideoFeatures]:
+            for video in videos:
+                areas.append(video.area)
+                yield video
+
+        for scores in self.scorer.score_videos(noting_areas()):
+            events = self.scorer.find_events(scores, self.threshold)
+            yield Detection(**vars(scores), events=events, area=areas.popleft())
 
 
 def _load_run(run: Path, record: RunRecord, runtime: Runtime) -> tuple[FeatureSource, Scorer]:

@@ -6,12 +6,13 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from ...data.datasets.boxes import IgnoreLike, RegionLike
 from ...data.datasets.reading import read_datasets
 from ...data.datasets.video import Video
 from ...data.files.atomic import PathLike
 from ...data.files.ownership import claim_folder, locked, remove_stale, require_free
 from ...data.progress import tracked
-from ..features import open_store, readable
+from ..features import as_watched, open_store, readable
 from ..reports.clips import write_clips
 from ..reports.detections import write_captions, write_curves, write_detection_page
 from ..reports.outputs import write_arrays, write_csv, write_json
@@ -43,6 +44,7 @@ class Detections:
                 "score": video.score,
                 "frames": video.timeline.frame_count,
                 "duration_seconds": float(video.timeline.seconds[-1, 1]),
+                **video.area.to_json(),
                 "events": [asdict(event) for event in video.events],
             }
             for video in self.videos.values()
@@ -59,6 +61,8 @@ def detect(
     store: PathLike | None = None,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
+    region: RegionLike | None = None,
+    ignore: IgnoreLike | None = None,
     fast: bool | None = None,
     threshold: float | None = None,
     clips: bool = False,
@@ -72,10 +76,11 @@ def detect(
 
     Writes the events, as tables and as WebVTT, and the scores to `output`. `report` adds `report.html` and
     plots of the scores, and `clips` each event as a video. docs/detect.md describes the files.
+    `region` zooms in on a part of the frame, and `ignore` blanks parts out.
     """
     folder = Path(output)
     given = [videos] if isinstance(videos, str | os.PathLike | Video) else videos
-    listed = read_datasets(given, normal=normal, fps=fps)
+    listed = read_datasets(given, normal=normal, fps=fps, region=region, ignore=ignore)
     detector = Detector(
         model,
         classes=classes,
@@ -87,6 +92,7 @@ def detect(
         decoder=decoder,
         progress=progress,
     )
+    listed = [detector.with_area(video) for video in listed]
     file_names = [*_TABLES, "captions"]
     if report:
         file_names += ["curves", *PAGE_NAMES]
@@ -97,7 +103,8 @@ def detect(
         require_free(folder, "detect", file_names, (video.path for video in listed))
         cache = detector.source.cache_folder(folder, listed)
         extraction = detector.source.gather(listed, features, cache)
-        usable = tracked(readable(listed, extraction), "detect", progress)
+        watched = as_watched(readable(listed, extraction), extraction.store)
+        usable = tracked(watched, "detect", progress)
         found = list(detector.detect(extraction.store[video.id] for video in usable))
         found.sort(key=lambda video: (-video.score, video.id))
         result = Detections(
@@ -112,7 +119,7 @@ def detect(
         claim_folder(folder, "detect", file_names)
         remove_stale(folder, "detect", file_names)
         _write_tables(result, folder)
-        by_id = {video.id: video for video in listed}
+        by_id = {video.id: video for video in watched}
         subjects = [ReportedVideo(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
         write_captions(subjects, folder / "captions")
         if report:

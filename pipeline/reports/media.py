@@ -16,6 +16,7 @@ import av
 import numpy as np
 from PIL import Image
 
+from ...data.datasets.area import Area, Box
 from ...data.errors import InputError
 from ...data.files.ownership import claim_only
 from ...data.files.paths import relative_path
@@ -132,7 +133,7 @@ def _plan(subject: ReportedVideo, folder: Path) -> _Plan:
         subject,
         still_frames,
         stretches,
-        folder / f"{named(preview, still_frames)}.json",
+        folder / f"{named(preview, still_frames, subject.area)}.json",
         folder / f"{preview}.mp4",
     )
 
@@ -171,7 +172,7 @@ def _render(plan: _Plan, process: DecoderProcess) -> Media:
             if write and number in moving:
                 write(pixels, *moving[number])
             if number in still_frames:
-                stills[number] = _jpeg_url(pixels)
+                stills[number] = _jpeg_url(_dimmed_outside(subject.area, pixels))
     media = {"stills": stills, "strip": strip + [None] * (_STRIP_STILLS - len(strip))}
     return media | {"stretches": plan.stretches} if previewed else media
 
@@ -197,6 +198,23 @@ def _strip_frames(index: FrameIndex, clock: np.ndarray) -> list[int]:
             nearest = keyframes[np.abs(keyframes - frames[:, None]).argmin(axis=1)]
             frames = np.where((starts <= nearest) & (nearest < ends), nearest, frames)
     return frames.tolist()
+
+
+def _dimmed_outside(area: Area, pixels: np.ndarray) -> np.ndarray:
+    """Darken what was not watched of an upright frame (H, W, 3)."""
+    height, width = pixels.shape[:2]
+
+    def part(box: Box) -> tuple[slice, slice]:
+        left, top, right, bottom = box
+        return slice(round(top * height), round(bottom * height)), slice(
+            round(left * width), round(right * width)
+        )
+
+    is_watched = np.zeros((height, width, 1), bool)
+    is_watched[part(area.region)] = True
+    for box in area.ignore:
+        is_watched[part(box)] = False
+    return np.where(is_watched, pixels, pixels // 3)
 
 
 def _jpeg_url(pixels: np.ndarray) -> str:

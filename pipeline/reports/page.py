@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ...data.datasets.area import WHOLE_FRAME
 from ...data.files.atomic import write_bytes
 from ..detection.events import top_mean
 from .media import MEDIA_VIDEOS, PREVIEW_SECONDS, Media, prepare_media
@@ -76,6 +77,9 @@ def _video(
         "group": subject.group,
         "note": subject.note,
         "damage": subject.damage,
+        "area": None
+        if subject.area == WHOLE_FRAME
+        else {"text": str(subject.area), **subject.area.to_json()},
         "score": float(top_mean(scores.scores)),
         "focus": moment(*subject.peak(subject.focus)),
         "edges": subject.edge_seconds[np.append(steps, -1)].round(3).tolist(),

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.video import Video
 from ..detection.events import Event
 from ..detection.video_scores import VideoScores
@@ -32,6 +33,11 @@ class ReportedVideo:
     note: str = ""
     focus: Truth | None = None
     """The part that it is shown for; by default, all of it."""
+
+    @property
+    def area(self) -> Area:
+        """The part of the picture that was watched."""
+        return self.video.area or WHOLE_FRAME
 
     @cached_property
     def truth(self) -> list[Truth]:

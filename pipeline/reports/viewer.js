@@ -177,6 +177,21 @@ function drawTimeline() {
   $("zoom-in").disabled = view[1] - view[0] <= MIN_VIEW_SECONDS;
 }
 
+// The overlay has the picture's own size, so the browser fits both into the player in the same way.
+function drawArea() {
+  const { videoWidth: width, videoHeight: height } = player;
+  $("watched").replaceChildren();
+  if (!video.area || !width || player.hidden) return;
+  const outline = ([left, top, right, bottom]) =>
+    `M${left * width} ${top * height}H${right * width}V${bottom * height}H${left * width}Z`;
+  const { region, ignore } = video.area;
+  $("watched").setAttribute("viewBox", `0 0 ${width} ${height}`);
+  $("watched").append(
+    make("path", { class: "unwatched", d: outline([0, 0, 1, 1]) + outline(region) }),
+    ...ignore.map((part) => make("path", { class: "ignored", d: outline(part) })),
+    make("path", { class: "region", d: outline(region) }));
+}
+
 function say(text) {
   $("message").textContent = text;
   $("message").hidden = !text;
@@ -211,6 +226,7 @@ function zoom(factor) {
 function loadNextSource() {
   const source = untried.shift();
   player.hidden = !source;
+  $("watched").replaceChildren();
   if (source) {
     player.src = source;
     return;
@@ -234,6 +250,7 @@ function show(item) {
     `score ${figure(video.score)}`,
     clock(duration()),
     video.labels && `labelled ${video.labels.join(" + ") || "normal"}`,
+    video.area && `watched with ${video.area.text}`,
     video.stretches && "preview",
     video.damage && `damaged: ${video.damage}`,
   ].filter(Boolean).join(" · ");
@@ -307,6 +324,7 @@ $("zoom-in").onclick = KEYS["+"];
 $("zoom-out").onclick = KEYS["-"];
 // With a codec that it lacks, a browser may load the sound alone and report no error.
 player.onloadedmetadata = () => (player.videoWidth ? seek(now) : loadNextSource());
+player.onresize = drawArea; // also when a new video's size becomes known
 player.onerror = loadNextSource;
 player.onplay = follow;
 player.onseeking = () => player.readyState && movePlayhead(player.currentTime);

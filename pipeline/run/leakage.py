@@ -1,4 +1,4 @@
-"""What a run reseen of the videos it learnt from: enough to know them again under any name."""
+"""What a run records of the videos it learnt from: enough to know them again under any name."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 from pydantic import BaseModel
 
+from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.video import Video
 from ...data.store.shard import VideoFeatures
 from ...data.store.store import Store
@@ -24,6 +25,7 @@ class SeenVideo(BaseModel):
     sha256: str
     sketch: list[float]
     """A fixed random projection of the video's mean feature."""
+    area: Area = WHOLE_FRAME
 
     @classmethod
     def of(cls, video: Video, stored: VideoFeatures) -> "SeenVideo":
@@ -34,6 +36,7 @@ class SeenVideo(BaseModel):
             frame_count=stored.timeline.frame_count,
             sha256=stored.fingerprint.sha256,
             sketch=sketch.round(5).tolist(),
+            area=stored.area,
         )
 
 

@@ -10,6 +10,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.description_files import Descriptions
 from ...data.errors import InputError
 from ...data.files.atomic import write_bytes
@@ -110,6 +111,19 @@ class RunRecord(BaseModel):
         if self.outcome and self.outcome.finetuning:
             return spec.model_copy(update={"weights_sha256": self.outcome.finetuning.frozen_weights_sha256})
         return spec
+
+    @property
+    def areas(self) -> list[Area]:
+        """The area of each training and validation video."""
+        return [video.area for video in (self.train | self.val).values()]
+
+    @property
+    def shared_area(self) -> Area | None:
+        """The area that all of the run's videos had, unless that is the whole frame."""
+        areas = set(self.areas)
+        if len(areas) != 1 or WHOLE_FRAME in areas:
+            return None
+        return areas.pop()
 
     def head_inputs(self, texts: Tensor | None) -> HeadInputs:
         return HeadInputs(self.dim, len(self.classes), texts, self.aligned, self.text_temperature)

@@ -82,10 +82,15 @@ class FinetuneStage(Stage):
         self._tail = self.ranks.parallel(self.backbone.tail)
         self._frozen_head = head
         self._rates = [record.config.learning_rate, config.learning_rate]
-        self._videos, self._labels = videos, label_matrix(videos, list(record.classes))
-        self._recipe, self._decoder, self._validator = encoder.recipe, decoder, validator
         self._seen = record.train | record.val
+        self._videos = self._as_watched(videos)
+        self._labels = label_matrix(videos, list(record.classes))
+        self._recipe, self._decoder, self._validator = encoder.recipe, decoder, validator
         self._known: dict[str, Source] = {}
+
+    def _as_watched(self, videos: Sequence[Video]) -> list[Video]:
+        """Give each video the area of its frozen features, which may have come from a store."""
+        return [video.watching(self._seen[video.id].area) for video in videos]
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:
         return [list(self.head.parameters()), list(self.backbone.tail.parameters())]
@@ -174,7 +179,8 @@ class FinetuneStage(Stage):
 
     def _scores(self, head: Head, tail: nn.Module) -> Iterator[VideoScores]:
         """Score this process's validation videos, each alone, so that their order of finishing is moot."""
-        videos = {video.id: video for video in self._validator.own_videos if video.id not in self.failed}
+        own = self._as_watched(self._validator.own_videos)
+        videos = {video.id: video for video in own if video.id not in self.failed}
         with encode_videos(list(videos.values()), self.backbone.encoder(tail), self._decoder) as events:
             for event in events:
                 if isinstance(event, Failure):

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ...data.datasets.area import Area
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import remove_abandoned_partials, visible_entries
 from ...data.files.ownership import locked
@@ -32,6 +33,7 @@ def claim_run(run: Path) -> Iterator[RunRecord | None]:
 
 def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: Mapping[str, str]) -> None:
     """Refuse to go on with `earlier` unless `record` asks for the very same. `failed` explains losses."""
+    require_same_areas(run, earlier, {name: seen.area for name, seen in (record.train | record.val).items()})
     # Other videos also bring other classes, splits and epoch counts, which would only bury the cause.
     changes = _video_changes(earlier, record, failed) or [
         *_class_changes(earlier, record),
@@ -45,6 +47,18 @@ def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: M
     if (run / FEATURES_FOLDER).exists():
         remedy += f", with --store {run / FEATURES_FOLDER} to reuse its features"
     raise InputError(f"{run}: holds another run ({'; '.join(changes[:4])}); {remedy}")
+
+
+def require_same_areas(run: Path, earlier: RunRecord, areas: Mapping[str, Area]) -> None:
+    """Refuse to go on with `earlier` if any of its videos now has another of these `areas`, by id."""
+    before = earlier.train | earlier.val
+    changed = [name for name, area in areas.items() if name in before and before[name].area != area]
+    if changed:
+        raise InputError(
+            f"{run}: holds another run ({_videos_are('watched in another area', changed)}; the first had "
+            f"{before[changed[0]].area}, not {areas[changed[0]]}); "
+            "give the same --region and --ignore, or train into another folder"
+        )
 
 
 def _settings(record: RunRecord) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...data.datasets.area import WHOLE_FRAME, Area
+from ...data.datasets.boxes import IgnoreLike, RegionLike
 from ...data.datasets.classes import describe, warn_of_undescribed
 from ...data.datasets.description_files import Descriptions, read_descriptions
 from ...data.datasets.labels import NORMAL, class_key
@@ -27,7 +29,7 @@ from ..run.config import ConfigLike, TrainConfig, load_config, resolve_config
 from ..run.leakage import seen_videos
 from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
 from .fitting import Fitting
-from .folder import claim_run, require_same_run
+from .folder import claim_run, require_same_areas, require_same_run
 from .ranks import Ranks, join
 
 log = logging.getLogger(__name__)
@@ -69,6 +71,8 @@ def train(
     store: PathLike | None = None,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
+    region: RegionLike | None = None,
+    ignore: IgnoreLike | None = None,
     recipe: RecipeLike | None = None,
     crops: int | None = None,
     stride_seconds: float | None = None,
@@ -91,13 +95,14 @@ def train(
 
     Test rows are never read. Without `val` rows, whole groups are held out to select on.
     Features come from `store`. Those that it lacks are extracted, by `recipe` if it is new or not given.
+    `region` zooms in on a part of the frame, and `ignore` blanks parts out.
     With `finetune`, the backbone's last `blocks` then train with the head, from the raw videos.
     Under `torchrun`, every process makes this call and they share the work.
     """
     run, name = Path(output), dataset_name(dataset)
     cache = run / FEATURES_FOLDER
     settings = _settings(config, preset, blocks, head=head, finetune=finetune, epochs=epochs, seed=seed)
-    videos = read_dataset(dataset, normal=normal, fps=fps)
+    videos = read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
     split = _Split(name, *training_split(videos, name, settings.val_fraction, settings.seed))
     classes = _classes(split.train, descriptions, settings.head_class.needs_texts)
     stored = None if store is None else open_store(store)
@@ -115,6 +120,7 @@ def train(
         if earlier and settings.best_crop is None:  # it goes on as it began, whatever new runs do
             settings = settings.model_copy(update={"best_crop": earlier.config.best_crop})
         if earlier:
+            require_same_areas(run, earlier, _asked_areas(split.train + split.val, stored))
             _require_same_request(run, earlier, settings, classes, source, stored)
         extraction = _gather(source, split.train + split.val, stored, cache, earlier is not None, ranks)
         split = _readable_split(split, extraction, ranks)
@@ -166,6 +172,15 @@ def _on_disk(videos: list[Video]) -> list[Video]:
             f"{videos[0].path}: no such file, and --finetune reads the videos; correct the paths"
         )
     return present
+
+
+def _asked_areas(videos: Sequence[Video], store: Store | None) -> dict[str, Area]:
+    """Return the area that each video's features will have, by id."""
+    areas = {}
+    for video in videos:
+        stored = store.entries.get(video.id) if store else None
+        areas[video.id] = video.area or (stored.area if stored else WHOLE_FRAME)
+    return areas
 
 
 def _require_same_request(
