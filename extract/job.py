@@ -11,6 +11,7 @@ from dataclasses import replace as replaced
 from functools import cache
 from typing import Any
 
+from ..data.datasets.boxes import IgnoreLike, RegionLike
 from ..data.datasets.reading import DatasetLike, read_dataset
 from ..data.datasets.video import Video
 from ..data.errors import some_of
@@ -21,7 +22,7 @@ from ..models.registry import plugin_files
 from .distributed.cluster import ray_workers
 from .distributed.parts import balanced_parts, lengths, part_of
 from .distributed.workers import Work, Workers, local_workers
-from .engine.writing import Report, state_of, write_features
+from .engine.writing import Report, log_stored_areas, state_of, write_features
 from .extractor import FeatureExtractor
 from .recipe import RecipeLike
 from .runtime import Runtime
@@ -42,7 +43,7 @@ class Extraction:
     store: Store
     extracted: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)
-    """Those of `extracted` whose source had changed."""
+    """Those of `extracted` whose source or area had changed."""
     reused: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """One line for each, with the path, the cause and the remedy."""
@@ -63,6 +64,8 @@ def extract(
     *,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
+    region: RegionLike | None = None,
+    ignore: IgnoreLike | None = None,
     recipe: RecipeLike | None = None,
     crops: int | None = None,
     stride_seconds: float | None = None,
@@ -77,10 +80,11 @@ def extract(
     """Put the features of every video in `dataset` into the store `output`, doing only what is missing.
 
     `recipe` is by default the store's own, or that of the run that `weights` names, or else `clip-whole`.
+    `region` zooms in on a part of the frame, and `ignore` blanks parts out.
     `part`, written `I/N`, takes one of N shares of the dataset. `ray` is the address of a cluster to work on.
     A video that cannot be read is listed in the result's `failed` and does not stop the others.
     """
-    videos = read_dataset(dataset, normal=normal, fps=fps)
+    videos = read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
     if part is not None:
         videos = part_of(videos, part)
     store = Store(output, missing_ok=True)
@@ -150,6 +154,8 @@ def update_store(
             "%s: only the top 8 of 16 bits were kept, as this store or run records; a new one stretches them",
             some_of(flattened),
         )
+    served = {*result.extracted, *result.reused}
+    log_stored_areas([video for video in videos if video.id in served], store)
     result.elapsed_seconds = time.monotonic() - started
     return result
 

@@ -11,6 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...data.datasets.area import WHOLE_FRAME
+from ...data.datasets.boxes import IgnoreLike, RegionLike
 from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
 from ...data.datasets.splits import evaluation_split
 from ...data.datasets.video import Video
@@ -42,6 +44,8 @@ def evaluate(
     store: PathLike | None = None,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
+    region: RegionLike | None = None,
+    ignore: IgnoreLike | None = None,
     fast: bool | None = None,
     split: str | None = None,
     protocol: str = "lasvad",
@@ -57,13 +61,16 @@ def evaluate(
 
     `split` is `train`, `val`, `test` or `all`; by default the test rows, or all if no row has a split.
     `threshold` replaces the detector's own, at which events are reported. A file of scores has none.
+    `region` zooms in on a part of the frame, and `ignore` blanks parts out.
     With `output`, the figures and the scores are also written there, and with `report` a page of them.
     Features that have to be extracted are kept there too, or else in `lasvad-evaluation`.
     """
     _check_options(model, scores, classes, resamples)
+    if scores is not None and (region is not None or ignore is not None):
+        raise InputError(f"{scores}: a file of scores has no picture; leave out --region and --ignore")
     rules = load_protocol(protocol)
     score_file = None if scores is None else Path(scores)
-    listed = read_dataset(dataset, normal=normal, fps=fps)
+    listed = read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
     listed = _with_held_out_videos(listed, model, split)
     videos = evaluation_split(listed, dataset_name(dataset), split)
 
@@ -89,7 +96,7 @@ def evaluate(
             )
             del detector  # measuring needs the memory that its encoder holds
 
-        by_id = {video.id: video for video in videos}
+        by_id = {video.id: video.watching(scored.areas.get(video.id, WHOLE_FRAME)) for video in videos}
         cases = [join(by_id[video.id], video, rules) for video in scored.videos]
         result = measure(cases, scored, rules, resamples)
         result.evaluated = Evaluated(

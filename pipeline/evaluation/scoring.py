@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...data.datasets.area import Area
 from ...data.datasets.labels import NORMAL
 from ...data.datasets.video import Video
 from ...data.errors import InputError
@@ -37,6 +38,8 @@ class Scored:
     shared_with_training: dict[str, str] = field(default_factory=dict)
     assumed_fps: list[str] = field(default_factory=list)
     """The videos whose frame rate nothing gave."""
+    areas: dict[str, Area] = field(default_factory=dict)
+    """What was watched of each video, by id. A file of scores does not say."""
 
     @cached_property
     def is_from_0_to_1(self) -> bool:
@@ -76,6 +79,7 @@ def score_with_detector(
     """Score `videos`. Features that have to be extracted go to `store`, or else under `output`."""
     from ..features import open_store, readable  # it imports PyTorch, which a file of scores does not need
 
+    videos = [detector.with_area(video) for video in videos]
     cache = detector.source.cache_folder(output, videos)
     extraction = detector.source.gather(videos, None if store is None else open_store(store), cache)
     usable = readable(videos, extraction)
@@ -93,4 +97,5 @@ def score_with_detector(
         failed=extraction.failed,
         recipe=detector.source.recipe,
         shared_with_training=shared,
+        areas={video.id: extraction.store.entries[video.id].area for video in usable},
     )
