@@ -99,7 +99,8 @@ class Stopping(PixelEncoder):
 @pytest.mark.parametrize("meanwhile", ["nothing", "pieces damaged", "video replaced", "other recipe"])
 def test_a_long_video_goes_on_from_where_it_was(tmp_path, monkeypatch, name, meanwhile):
     monkeypatch.setattr(store_module, "SHARD_SECONDS", 0)
-    video, store = Video(name, write_video(tmp_path / name, 200, options={"g": "20"})), tmp_path / "store"
+    video = Video(name, write_video(tmp_path / name, 200, size=(96, 64), options={"g": "20"}))
+    store = tmp_path / "store"
     with pytest.raises(KeyboardInterrupt):
         update_store(Store(store, missing_ok=True), [video], Stopping(25))
     if meanwhile == "pieces damaged":
@@ -108,11 +109,12 @@ def test_a_long_video_goes_on_from_where_it_was(tmp_path, monkeypatch, name, mea
             content[len(content) // 2] ^= 1
             piece.write_bytes(content)
     elif meanwhile == "video replaced":
-        write_video(video.path, 200, options={"g": "30", "crf": "35"})
+        write_video(video.path, 200, size=(96, 64), options={"g": "30", "crf": "35"})
     encoder = Stopping(1000, **({"centring": "floor"} if meanwhile == "other recipe" else {}))
     result = update_store(Store(store, missing_ok=True), [video], encoder).store[name]
-    assert np.array_equal(pixels_of(result), plain_decode(video.path)[::4])
-    assert np.array_equal(result.features[:, 0], result.features[:, 2])  # the frames are square
+    frames = plain_decode(video.path)[::4]
+    assert np.array_equal(pixels_of(result), frames[..., 16:80])
+    assert np.array_equal(result.features[:, 2], frames[..., 32:].flatten(1))
     assert (sum(encoder.batches) < 90) if meanwhile == "nothing" else (sum(encoder.batches) == 150)
     assert (store / ".unfinished").exists() == (meanwhile in ("video replaced", "other recipe"))
 
