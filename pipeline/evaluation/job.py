@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...data.datasets.area import WHOLE_FRAME
+from ...data.datasets.area import WHOLE_FRAME, count_areas
 from ...data.datasets.boxes import IgnoreLike, RegionLike
 from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
 from ...data.datasets.splits import evaluation_split
@@ -108,6 +108,7 @@ def evaluate(
             store=_absolute(store),
             classes=scored.classes,
             recipe=scored.recipe,
+            areas=count_areas(scored.areas.values()),
             scorer=scored.settings,
             protocol=rules.name,
             resamples=resamples,

@@ -80,6 +80,8 @@ class Evaluated:
     classes: list[str] | None
     """The scorer's, `normal` first."""
     recipe: dict[str, Any] | None
+    areas: dict[str, int]
+    """How many videos had each region and ignored boxes; nothing if all were watched whole."""
     scorer: dict[str, Any]
     """The settings that decided the scores and the events."""
     protocol: str

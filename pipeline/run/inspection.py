@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ...data.datasets.area import count_areas
 from ...data.errors import InputError
 from ...data.files.atomic import PathLike
 from ...data.store.store import Store
@@ -30,6 +31,7 @@ def inspect(path: PathLike) -> dict[str, Any]:
         "train_videos": len(record.train),
         "val_videos": len(record.val),
         **(record.outcome.to_json() if record.outcome else {}),
+        "areas": count_areas(record.areas),
         "recipe": record.recipe,
         "config": record.config.model_dump(mode="json"),
     }
