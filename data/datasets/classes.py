@@ -86,6 +86,11 @@ def is_shipped(name: str) -> bool:
     return class_key(name) in _shipped_names()
 
 
+def is_plain(name: str) -> bool:
+    """Whether one still picture shows this class beyond doubt, as it does a fire."""
+    return _shipped_names().get(class_key(name)) in _scenes()["plain"]
+
+
 def _shipped_by_key() -> Descriptions:
     return {key: _shipped()[name]["descriptions"] for key, name in _shipped_names().items()}
 

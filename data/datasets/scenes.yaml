@@ -103,7 +103,20 @@ actions:
     - a vandal smashing things
     - a person damaging property
 more_descriptions:
+  normal:
+    - a cctv image of busy traffic
+    - a cctv image of cars and motorcycles driving along
+    - a cctv image of vehicles stopping and waiting
+    - a cctv image of headlights and glare
+    - a cctv image of people hurrying past
+    - a cctv image of friends greeting each other
+    - a cctv image of a group of people gathered together
+    - a cctv image of people moving about
+    - a cctv image of a blurry low quality view
+    - a cctv image of a dark grainy view
   fall:
     - a cctv image of a person lying on the floor
     - a cctv image of an unconscious person sprawled on the floor
     - a cctv image of a person lying face down on the ground
+# Classes that one still picture shows beyond doubt. Asking for other classes too does not lower their scores.
+plain: [fall, fire]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from ....data.datasets.classes import is_plain
 from ....data.timeline import Timeline
 from ..context import rolling_median, smoothed
 from ..events import Event, EventConfig
@@ -30,7 +31,11 @@ class ZeroShotConfig:
 
     class_count_weight: float = 0.5
     """Times the log of the number of classes is taken off: the more there are, the likelier that one fits."""
+    spare_plain_classes: bool = True
+    """Whether a fall and a fire are spared that. They rarely fit by chance, and may bring no commotion."""
     smoothing_seconds: float = 1.0
+    smooth_odds: bool = True
+    """Whether odds are averaged over time instead of their logs, so that one clear moment counts."""
     change_seconds: float = 0.4
     """Change is measured to the nearest snippets that are at least this far away."""
     change_weight: float = 2.0
@@ -60,23 +65,26 @@ class ZeroShotScorer(Scorer):
         groups = [texts for bank in banks for texts in bank]
         self._texts = np.concatenate(groups, dtype=np.float32)
         self._group_sizes = np.array([len(texts) for texts in groups])
+        is_spared = np.array([self.config.spare_plain_classes and is_plain(name) for name in classes[1:]])
+        self._handicaps = np.where(is_spared, 0, self.config.class_count_weight * np.log(len(is_spared)))
 
     def score(self, features: np.ndarray, timeline: Timeline) -> VideoScores:
         config, seconds = self.config, timeline.seconds[:, 0]
         ahead_seconds = config.ahead_seconds if config.causal else np.inf
 
+        def smooth(values: np.ndarray) -> np.ndarray:
+            return smoothed(values, seconds, config.smoothing_seconds, ahead_seconds)
+
         starts = range(0, len(features), _SNIPPETS_AT_ONCE)
         parts = [self._describe(features[start : start + _SNIPPETS_AT_ONCE]) for start in starts]
-        odds, shares = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-        odds = smoothed(odds, seconds, config.smoothing_seconds, ahead_seconds)
+        log_odds, shares = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        log_odds = np.log(smooth(np.exp(log_odds))) if config.smooth_odds else smooth(log_odds)
 
         # Only change is taken relative to the camera's own, so an event may fill its video.
-        change = smoothed(
-            self._log_change(features, seconds), seconds, config.smoothing_seconds, ahead_seconds
-        )
+        change = smooth(self._log_change(features, seconds))
         commotion = change - rolling_median(change, seconds, config.usual_seconds, causal=config.causal)
 
-        evidence = odds + config.change_weight * commotion
+        evidence = log_odds + config.change_weight * commotion
         scores = special.expit((evidence - config.alarm_evidence) / config.evidence_per_logit)
         class_scores = np.column_stack([1 - scores, shares * scores[:, None]])
         return VideoScores("", timeline, scores.astype(np.float32), class_scores.astype(np.float32))
@@ -87,10 +95,10 @@ class ZeroShotScorer(Scorer):
         Returns the likeliest anomaly's log odds, (snippets,), and the anomalies' shares, (snippets, classes).
         """
         logits = self._class_logits(features)
-        odds = (logits[..., 1:].max(axis=-1) - logits[..., 0]).mean(axis=2)  # (snippets, crops)
-        odds -= self.config.class_count_weight * np.log(len(self.classes) - 1)
-        suspect = logits[np.arange(len(odds)), odds.argmax(axis=1)]
-        return odds.max(axis=1), special.softmax(suspect.mean(axis=1)[:, 1:], axis=1)
+        by_class = logits[..., 1:] - logits[..., :1] - self._handicaps  # (snippets, crops, banks, anomalies)
+        by_crop = by_class.max(axis=3).mean(axis=2)
+        suspect = by_class[np.arange(len(by_crop)), by_crop.argmax(axis=1)]
+        return by_crop.max(axis=1), special.softmax(suspect.mean(axis=1), axis=1)
 
     def _class_logits(self, features: np.ndarray) -> np.ndarray:
         """Match (snippets, crops, dim) to each class's sentences, giving (snippets, crops, banks, classes).
