@@ -87,7 +87,7 @@ def is_shipped(name: str) -> bool:
 
 
 def is_plain(name: str) -> bool:
-    """Whether one still picture shows this class beyond doubt, as it does a fire."""
+    """Whether one still picture shows this class plainly, as it does a fire."""
     return _shipped_names().get(class_key(name)) in _scenes()["plain"]
 
 

@@ -118,5 +118,5 @@ more_descriptions:
     - a cctv image of a person lying on the floor
     - a cctv image of an unconscious person sprawled on the floor
     - a cctv image of a person lying face down on the ground
-# Classes that one still picture shows beyond doubt. Asking for other classes too does not lower their scores.
+# Classes that one still picture shows plainly. Asking for other classes too lowers their scores less.
 plain: [fall, fire]

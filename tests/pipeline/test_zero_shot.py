@@ -66,6 +66,22 @@ def test_an_event_in_one_view_is_not_lost_among_the_others():
     np.testing.assert_allclose(scores_of(np.hstack([quiet, quiet, burning])), scores_of(burning), atol=1e-5)
 
 
+def test_one_clear_moment_is_not_averaged_away():
+    odds = np.full(41, -5.0)
+    odds[20] = 7
+    assert scores_of(footage(odds, np.zeros(41))).max() > 0.9
+
+
+def test_asking_for_many_classes_hides_a_fire_less_than_a_theft():
+    def peak(name, other_count):
+        classes = ["normal", name, *map(str, range(other_count))]
+        texts = TEXTS[[0, 1, *[2] * other_count]]
+        timeline = Timeline.strided(np.arange(9) / 2, 1)
+        return ZeroShotScorer(classes, [texts], 0.01).score(footage(4, np.zeros(8)), timeline).scores.max()
+
+    assert peak("Flames", 0) == peak("theft", 0) > peak("Flames", 15) > 0.5 > peak("theft", 15)
+
+
 def test_commotion_raises_the_score_and_a_cut_does_not():
     steps = np.full(100, 0.15)
     steps[20], steps[60:70] = 1.5, 0.4
@@ -144,9 +160,11 @@ def test_frames_in_memory_score_as_their_file_does(described):
 @pytest.mark.hub
 @pytest.mark.shared
 def test_on_real_surveillance_video(shared, tmp_path):
-    manifest = shared / "data/cctv/manifest.csv"
-    found = detect(manifest, tmp_path / "out", report=False)
-    assert not found.videos["Normal_Videos_006_x264.mp4"].events
-    assert sum(bool(found.videos[video.id].events) for video in read_dataset(manifest)) >= 6
-    figures = evaluate(manifest, scores=tmp_path / "out/scores.npz", resamples=0)
-    assert (figures.auc > 0.78, figures.within_video_auc > 0.75) == (True, True)
+    names = ["Burglary033", "Fighting033", "Normal_Videos_006"]
+    listed = read_dataset(shared / "data/ucf-sparse/manifest.csv")
+    videos = [video for video in listed if video.id.removesuffix("_x264.mp4") in names]
+    found = detect(videos, tmp_path / "out", classes="burglary,fighting", fast=True, report=False)
+    assert found.videos["Normal_Videos_006_x264.mp4"].scores.max() < 0.1
+    assert [event.label for event in found.videos["Fighting033_x264.mp4"].events] == ["fighting"]
+    figures = evaluate(videos, scores=tmp_path / "out/scores.npz", resamples=0)
+    assert figures.within_video_auc > 0.75

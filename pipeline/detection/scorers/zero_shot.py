@@ -31,8 +31,8 @@ class ZeroShotConfig:
 
     class_count_weight: float = 0.5
     """Times the log of the number of classes is taken off: the more there are, the likelier that one fits."""
-    spare_plain_classes: bool = True
-    """Whether a fall and a fire are spared that. They rarely fit by chance, and may bring no commotion."""
+    plain_class_count_weight: float = 0.25
+    """The same for a fall or a fire, which may last without any commotion to add to its evidence."""
     smoothing_seconds: float = 1.0
     smooth_odds: bool = True
     """Whether odds are averaged over time instead of their logs, so that one clear moment counts."""
@@ -65,8 +65,9 @@ class ZeroShotScorer(Scorer):
         groups = [texts for bank in banks for texts in bank]
         self._texts = np.concatenate(groups, dtype=np.float32)
         self._group_sizes = np.array([len(texts) for texts in groups])
-        is_spared = np.array([self.config.spare_plain_classes and is_plain(name) for name in classes[1:]])
-        self._handicaps = np.where(is_spared, 0, self.config.class_count_weight * np.log(len(is_spared)))
+        are_plain = [is_plain(name) for name in classes[1:]]
+        weights = np.where(are_plain, self.config.plain_class_count_weight, self.config.class_count_weight)
+        self._handicaps = weights * np.log(len(weights))
 
     def score(self, features: np.ndarray, timeline: Timeline) -> VideoScores:
         config, seconds = self.config, timeline.seconds[:, 0]
