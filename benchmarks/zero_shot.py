@@ -24,6 +24,8 @@ COUNTS = ("incident_recall", "event_precision", "class_accuracy")
 SNIPPET_SECONDS = 0.5
 LYING_SNIPPETS = 40
 FIRE_SNIPPETS = 6
+FIRE_VIDEOS = ("Arson", "Explosion017")
+"""How the ids of the videos with a fire begin. The last shows a burning motorcycle."""
 
 
 def with_interval(result: Evaluation, name: str) -> str:
@@ -97,10 +99,10 @@ def report_ordinary(footage: Footage, scorers: Scorers) -> None:
     print(f"False alarms with one class, {mean_rate:.1f} an hour on average: {counts}")
 
 
-def incident_snippets(footage: Footage, label: str) -> list[tuple[str, np.ndarray]]:
-    """Cut out the features of each incident of a class, with the id of its video."""
+def incident_snippets(footage: Footage) -> list[tuple[str, np.ndarray]]:
+    """Cut out the features of each incident, with the id of its video."""
     incidents = []
-    for video in footage.only(lambda video: label in video.labels).videos:
+    for video in footage.videos:
         stored = footage.features[video.id]
         for frame_range in stored.timeline.frame_ranges(video.events):
             start, end = np.searchsorted(stored.timeline.frames[:, 0], frame_range)
@@ -109,16 +111,19 @@ def incident_snippets(footage: Footage, label: str) -> list[tuple[str, np.ndarra
 
 
 def report_filled(falls: Footage, crimes: list[Footage], scorers: Scorers) -> None:
-    """Score videos that an event fills: the last second of a fall, repeated, and pieces of an arson."""
-    lying = [np.tile(own[-2:], (LYING_SNIPPETS // 2, 1, 1)) for _, own in incident_snippets(falls, "fall")]
+    """Score videos that an event fills: the last second of a fall, repeated, and pieces of a fire."""
+    lying = [np.tile(own[-2:], (LYING_SNIPPETS // 2, 1, 1)) for _, own in incident_snippets(falls)]
     groups = {("lying for 20 s", "fall"): lying}
     for footage in crimes:
-        for video_id, own in incident_snippets(footage, "Arson"):
+        fires = footage.only(lambda video: video.id.startswith(FIRE_VIDEOS))
+        for video_id, own in incident_snippets(fires):
             starts = range(0, len(own) - FIRE_SNIPPETS + 1, FIRE_SNIPPETS)
             pieces = groups.setdefault((f"3 s of {video_id}", "fire"), [])
             pieces += [own[start : start + FIRE_SNIPPETS] for start in starts]
 
-    print_header("Events that fill their video: found, and the median peak score", ["clips", "classes"], scorers.NAMES)
+    print_header(
+        "Events that fill their video: found, and the median peak score", ["clips", "classes"], scorers.NAMES
+    )
     for (name, own_class), clips in groups.items():
         for classes in (DEFAULT_CLASSES, [own_class]):
             cells = []

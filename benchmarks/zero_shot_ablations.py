@@ -59,6 +59,11 @@ def aucs_of(cases: list[Case], halves: np.ndarray) -> np.ndarray:
     return np.array([figures[name] for name in AUCS])
 
 
+def found_at_rates(cases: list[Case], scorer: Scorer) -> str:
+    points = evaluated(cases, scorer).recall_at_false_alarms
+    return ", ".join(str(point.counts["incident_recall"].count) for point in points)
+
+
 def cell(aucs: np.ndarray) -> str:
     return ", ".join(f"{auc:.3f}" for auc in aucs if np.isfinite(auc))
 
@@ -66,10 +71,12 @@ def cell(aucs: np.ndarray) -> str:
 def report_ablations(rows: list[tuple[Footage, list[str]]], scorers: Scorers) -> None:
     """Print the AUCs with each rule off. The first set weighs as much as the others together."""
     halves = draw_halves([footage for footage, _ in rows])
-    by_set = []
+    by_set, found = [], []
     for (footage, classes), own_halves in zip(rows, halves, strict=True):
         own = variants(scorers, classes)
-        by_set.append([aucs_of(footage.cases(scorer), own_halves) for scorer in own.values()])
+        cases = [footage.cases(scorer) for scorer in own.values()]
+        by_set.append([aucs_of(each, own_halves) for each in cases])
+        found = found or list(map(found_at_rates, cases, own.values()))
     names = list(own)
     aucs = np.array(by_set)  # (sets, variants, AUCs, 1 + halves)
     on_all, on_halves = aucs[..., 0], aucs[..., 1:]
@@ -78,15 +85,17 @@ def report_ablations(rows: list[tuple[Footage, list[str]]], scorers: Scorers) ->
 
     print_header(
         "One rule off: frame, within-video and video AUC",
-        ["scorer", *(footage.name for footage, _ in rows), "halves on which all rules do better"],
+        ["scorer", *(footage.name for footage, _ in rows)],
+        ["halves on which all rules do better", "first set: found at 1, 3, 10 and 30 false alarms an hour"],
     )
     for number, name in enumerate(names):
-        print_row(name, *map(cell, on_all[:, number]), f"{np.mean(merits[0] > merits[number]):.0%}")
+        wins = np.mean(merits[0] > merits[number])
+        print_row(name, *map(cell, on_all[:, number]), f"{wins:.0%}", found[number])
     chosen, other_halves = merits.argmax(axis=0), np.arange(2 * SPLITS) ^ 1
     held_out = on_halves[:, chosen, :, other_halves]  # (halves, sets, AUCs)
     with np.errstate(invalid="ignore"):
         means = np.nansum(held_out, axis=0) / np.isfinite(held_out).sum(axis=0)
-    print_row("chosen on one half, scored on the other", *map(cell, means), "-")
+    print_row("chosen on one half, scored on the other", *map(cell, means), "-", "-")
     print("\nChosen:", dict(Counter(names[number] for number in chosen)))
 
     footage, classes = rows[0]

@@ -10,10 +10,10 @@ from lasvad.extract import VideoReader
 from lasvad.extract.sequential import encode_frames
 from lasvad.extract.video.memory import FramesInMemory
 
-PATCH_PIXELS = 216
+PATCH_PIXELS = 140  # all that lies beside the centre square
 LAYOUTS = {
-    "wide": ((640, 360), [(0, 72), (424, 72)]),
-    "portrait": ((360, 640), [(72, 0), (72, 424)]),
+    "wide": ((640, 360), [(0, 110), (500, 110)]),
+    "portrait": ((360, 640), [(110, 0), (110, 500)]),
 }
 """The frame's size, and the corners of a patch at either end of it."""
 ONE_SNIPPET = Timeline.strided(np.arange(2.0), 1)

@@ -81,6 +81,8 @@ actions:
   fire:
     - a fire burning
     - flames and smoke
+    - a small fire
+    - something burning with a small flame
   road accident:
     - a car crash
     - a vehicle running someone over
@@ -118,5 +120,8 @@ more_descriptions:
     - a cctv image of a person lying on the floor
     - a cctv image of an unconscious person sprawled on the floor
     - a cctv image of a person lying face down on the ground
+  fire:
+    - a cctv image of a small fire
+    - a cctv image of something burning with a small flame
 # Classes that one still picture shows plainly. Asking for other classes too lowers their scores less.
 plain: [fall, fire]
