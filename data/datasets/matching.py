@@ -50,9 +50,11 @@ def match_names(video_ids: Sequence[str], names: Iterable[str]) -> tuple[dict[st
     Tries the id, then the id without its extension, then its last folder and file stem, then the stem alone.
     A name in the folder of other videos is theirs: cameras number their files alike.
     """
-    matched: dict[str, str] = {}
-    ambiguous: dict[str, str] = {}
     free = set(names)
+    # These come first, since a backslash is read below as Windows' separator but may be part of a name.
+    matched = {video_id: video_id for video_id in video_ids if video_id in free}
+    free.difference_update(matched)
+    ambiguous: dict[str, str] = {}
     folders = {_folder(video_id) for video_id in video_ids} - {""}
     forms: list[Callable[[str], str]] = [str, without_suffix, folder_and_stem, stem]
     for form in forms:

@@ -14,7 +14,8 @@ from ..datasets.reading import DatasetLike, dataset_name, read_dataset
 from ..datasets.video import Video
 from ..errors import InputError, some_of
 from ..files.atomic import PathLike
-from ..files.paths import output_paths, relative_path
+from ..files.names import result_paths
+from ..files.paths import relative_path
 from ..progress import tracked
 from ..store.shard import Entry, VideoFeatures
 from ..store.spec import ImportedSpec
@@ -170,8 +171,9 @@ def _paths(store: Store, entries: Sequence[Entry], folder: Path, layout: Layout)
                 "export a --dataset that has only one, or use the npy layout"
             )
     crops = range(store.crops if layout.file_per_crop else 1)
-    by_crop = [output_paths(folder, owners, layout.suffix.format(crop=crop)) for crop in crops]
-    return {video_id: [paths[name] for paths in by_crop] for name, video_id in owners.items()}
+    suffixes = [layout.suffix.format(crop=crop) for crop in crops]
+    paths = result_paths(folder, [(name, suffix) for name in owners for suffix in suffixes])
+    return {video_id: [paths[name, suffix] for suffix in suffixes] for name, video_id in owners.items()}
 
 
 def _warn_of_departures(store: Store, entries: Sequence[Entry], layout: Layout) -> None:

@@ -16,10 +16,10 @@ from ...data.datasets.labels import NORMAL, class_key
 from ...data.datasets.matching import match_names
 from ...data.datasets.video import Video
 from ...data.errors import InputError, some_of
+from ...data.files.names import unescaped
 from ...data.timeline import DEFAULT_FPS, Timeline
 from ...extract.video.timing import frame_times
 from ..detection.video_scores import VideoScores
-from ..reports.names import unescaped
 from .protocols import SNIPPET_FRAMES
 
 log = logging.getLogger(__name__)

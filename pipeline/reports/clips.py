@@ -9,12 +9,12 @@ import av
 import numpy as np
 
 from ...data.errors import InputError, some_of
+from ...data.files.names import result_paths
 from ...data.files.ownership import claim_only
 from ...extract.video.isolation.pool import with_decoders
 from ...extract.video.isolation.process import DecoderProcess
 from ..detection.events import Event
 from .mp4 import frame_clock, mp4_writer, read_frames
-from .names import result_paths
 from .reported_video import ReportedVideo
 
 log = logging.getLogger(__name__)

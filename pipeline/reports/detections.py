@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ...data.errors import some_of
+from ...data.files.names import result_paths
 from ...data.files.ownership import claim_only
 from .captions import webvtt
-from .names import result_paths
 from .page import write_page
 from .reported_video import ReportedVideo
 

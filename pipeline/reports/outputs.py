@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...data.files.atomic import atomic_path, write_bytes
-from .names import escaped
+from ...data.files.names import escaped
 
 _FORMULA_SIGNS = tuple("=+-@\t\r")
 

@@ -9,9 +9,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...data.datasets.area import WHOLE_FRAME
 from ...data.files.atomic import write_bytes
+from ...data.files.names import escaped
 from ..detection.events import top_mean
 from .media import MEDIA_VIDEOS, PREVIEW_SECONDS, Media, prepare_media
-from .names import escaped
 from .reported_video import ReportedVideo
 
 PAGE_FILE, MEDIA_FOLDER = PAGE_NAMES = "report.html", "report-media"

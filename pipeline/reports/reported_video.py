@@ -8,9 +8,9 @@ import numpy as np
 
 from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.video import Video
+from ...data.files.names import escaped
 from ..detection.events import Event
 from ..detection.video_scores import VideoScores
-from .names import escaped
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -47,6 +48,27 @@ def test_export_then_import_is_lossless(tmp_path_factory, layout, rows, crops, n
     for video_id, values in features.items():
         expected = values.astype(np.float16) if layout == "vadclip" else values
         np.testing.assert_allclose(back[video_id].features, expected, rtol=0, atol=1e-6 if pooled else 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("layout", ["npy", "vadclip", "xd", "rtfm"])
+def test_awkward_names_get_files_of_their_own(tmp_path, layout):
+    ids = ["a/b.mp4", "a\\b.mp4", f"{'é' * 125}1.mp4", f"{'é' * 125}2.mp4", "c", "c.npy/d.mp4"]
+    features = {video_id: np.full((2, 1, 4), number) for number, video_id in enumerate(ids)}
+    store = make_store(tmp_path / "store", features)
+    paths = export(store, tmp_path / "out", layout=layout, progress=False)
+    assert [np.load(path).max() for path in paths] == [ids.index(video_id) for video_id in sorted(ids)]
+    assert export(store, tmp_path / "out", layout=layout, progress=False) == paths
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a backslash separates folders")
+def test_a_backslash_in_a_name_survives_export_and_import(tmp_path):
+    features = {"a/b.mp4": noise(2, 1, 4), "a\\b.mp4": noise(2, 1, 4, seed=1)}
+    export(make_store(tmp_path / "store", features), tmp_path / "out", progress=False)
+    videos = [Video(video_id, tmp_path / video_id, frame_count=32) for video_id in features]
+    back = import_features(videos, tmp_path / "back", features=tmp_path / "out").store
+    for video_id, values in features.items():
+        np.testing.assert_array_equal(back[video_id].features, values)
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from helpers.videos import write_video
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lasvad.data.files import names
+from lasvad.data.files.names import escaped, result_paths, unescaped
 from lasvad.extract import extract
 from lasvad.pipeline import detect, evaluate
-from lasvad.pipeline.reports import names
-from lasvad.pipeline.reports.names import escaped, result_paths, unescaped
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 

@@ -36,7 +36,7 @@ def result_paths(folder: Path, results: Iterable[Result]) -> dict[Result, Path]:
     """
     paths = {result: _path(*result) for result in results}
     clashing = _clashing(paths, fold=True)
-    if clashing and not _ignores_case(folder.parent):
+    if clashing and not _ignores_case(folder):
         clashing = _clashing(paths, fold=False)
     paths |= {result: _path(*result, hashed=True) for result in clashing}
     return {result: folder / path for result, path in paths.items()}
@@ -77,6 +77,7 @@ def _clashing(paths: dict[Result, PurePath], fold: bool) -> list[Result]:
 
 
 def _ignores_case(folder: Path) -> bool:
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(prefix=".case-", dir=folder) as probe:
-        return (folder / Path(probe.name).name.upper()).exists()
+    """Try the disk that `folder` is on, or will be on once it is made."""
+    existing = next(path for path in (folder, *folder.parents) if path.is_dir())
+    with tempfile.NamedTemporaryFile(prefix=".case-", dir=existing) as probe:
+        return (existing / Path(probe.name).name.upper()).exists()
