@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.spatial import KDTree
 
 from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.video import Video
@@ -29,6 +30,7 @@ class SeenVideo(BaseModel):
 
     @classmethod
     def of(cls, video: Video, stored: VideoFeatures) -> "SeenVideo":
+        """Sum up a video from its labels and its stored features."""
         mean = stored.features.mean(axis=(0, 1))
         sketch = mean / max(np.linalg.norm(mean), 1e-12) @ _projection(len(mean))
         return cls(
@@ -47,21 +49,25 @@ def _projection(dim: int) -> np.ndarray:
 
 
 def seen_videos(videos: Sequence[Video], store: Store) -> dict[str, SeenVideo]:
+    """Sum up each of these videos, by id."""
     return {video.id: SeenVideo.of(video, store[video.id]) for video in videos}
 
 
 def seen_in_training(seen: dict[str, SeenVideo], candidates: dict[str, SeenVideo]) -> dict[str, str]:
     """Map the id of each candidate that was seen, or is a near copy of a seen video, to that video's."""
+    if not seen:
+        return {}
     seen_ids = list(seen)
     by_content = {video.sha256: seen_id for seen_id, video in seen.items()}
     lengths = np.array([video.frame_count for video in seen.values()])
-    sketches = np.array([video.sketch for video in seen.values()])
+    sketches = KDTree([video.sketch for video in seen.values()])
     shared = {}
     for video_id, candidate in candidates.items():
-        alike = np.flatnonzero(np.abs(lengths - candidate.frame_count) <= _COPY_LENGTH_RATIO * lengths)
-        copies = alike[np.linalg.norm(sketches[alike] - candidate.sketch, axis=1) < _COPY_DISTANCE]
         if candidate.sha256 in by_content:
             shared[video_id] = by_content[candidate.sha256]
-        elif len(copies):
-            shared[video_id] = seen_ids[copies[0]]
+            continue
+        near = np.array(sketches.query_ball_point(candidate.sketch, _COPY_DISTANCE), dtype=int)
+        copies = near[np.abs(lengths[near] - candidate.frame_count) <= _COPY_LENGTH_RATIO * lengths[near]]
+        if len(copies):
+            shared[video_id] = seen_ids[copies.min()]
     return shared
