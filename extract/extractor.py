@@ -167,7 +167,7 @@ class FeatureExtractor:
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Map texts to unit vectors (texts, dim). An encoder without a text tower borrows that of `clip`."""
         with weights_errors():
-            return functional.normalize(self._text_tower.embed_texts(texts).float(), dim=1)
+            return functional.normalize(self._text_tower.checked_texts(texts).float(), dim=1)
 
     @torch.inference_mode()
     def encode(self, clips: Tensor) -> Tensor:

@@ -183,6 +183,11 @@ class Encoder(nn.Module):
 
         return encode
 
+    def checked_texts(self, texts: Sequence[str]) -> Tensor:
+        """Run `embed_texts`, and explain a failure or a result that is not (texts, dim)."""
+        call = f"the encoder '{self.encoder_name}', given {len(texts)} texts,"
+        return _vectors(lambda: self.embed_texts(texts), len(texts), call, "embed_texts", "correct it")
+
     def fast_form(self, device: torch.device) -> Network:
         """Return the approximation of `forward` that `--fast` asks for."""
         raise WeightsError(f"{self.encoder_name} has no fast form; leave out --fast")
@@ -219,17 +224,22 @@ class Encoder(nn.Module):
 
     def _checked(self, inputs: Tensor) -> Tensor:
         """Run `forward`, and explain a failure or a result that is not (batch, dim)."""
-        subject = f"the encoder '{self.encoder_name}', given inputs shaped {tuple(inputs.shape)},"
-        try:
-            features = self(inputs)
-        except (torch.OutOfMemoryError, MemoryError):
-            raise
-        except Exception as error:
-            raise PluginError(f"{subject} fails ({first_line(error)}); correct it or the recipe") from error
-        if not isinstance(features, Tensor) or features.shape[:-1] != inputs.shape[:1]:
-            found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
-            raise PluginError(f"{subject} returns {found}; make its `forward` return (batch, dim)")
-        return features
+        call = f"the encoder '{self.encoder_name}', given inputs shaped {tuple(inputs.shape)},"
+        return _vectors(lambda: self(inputs), len(inputs), call, "forward", "correct it or the recipe")
+
+
+def _vectors(run: Callable[[], object], count: int, call: str, method: str, remedy: str) -> Tensor:
+    """Return the result of a user's `method`, and explain a failure or a result that is not (count, dim)."""
+    try:
+        vectors = run()
+    except (WeightsError, torch.OutOfMemoryError, MemoryError):
+        raise
+    except Exception as error:
+        raise PluginError(f"{call} fails ({first_line(error)}); {remedy}") from error
+    if not isinstance(vectors, Tensor) or vectors.shape[:-1] != (count,):
+        found = tuple(vectors.shape) if isinstance(vectors, Tensor) else type(vectors).__name__
+        raise PluginError(f"{call} returns {found}; make its `{method}` return (batch, dim)")
+    return vectors
 
 
 class _Contiguous(nn.Module):

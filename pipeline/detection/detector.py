@@ -134,6 +134,11 @@ class Detector:
             described = Video("frames", Path(), region=parse_region(region), ignore=parse_ignore(ignore))
             area = self.with_area(described).area or WHOLE_FRAME
             if hasattr(video, "edge_seconds"):
+                if fps is not None or seconds is not None:
+                    raise InputError(
+                        "a VideoReader has its own times; leave out fps and seconds, "
+                        "or give a folder's fps to the reader"
+                    )
                 frames = cast(FrameSource, video)
             else:
                 frames = FramesInMemory(video, fps=fps, seconds=seconds)

@@ -125,6 +125,20 @@ def test_a_faulty_encoder_gets_one_line(fault, message):
     assert "\n" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("embed_texts", "message"),
+    [
+        (lambda self, texts: np.ones((len(texts), 3)), "returns ndarray; make its `embed_texts`"),
+        (lambda self, texts: torch.ones(1, 3), r"given 2 texts, returns \(1, 3\)"),
+        (lambda self, texts: {}["fire"], "fails .KeyError"),
+    ],
+)
+def test_a_faulty_text_tower_gets_one_line(embed_texts, message):
+    register_encoder("faulty")(type("Faulty", (MeanColour,), {"embed_texts": embed_texts}))
+    with pytest.raises(InputError, match=message):
+        extractor_of("faulty").embed_texts(["fire", "fall"])
+
+
 def test_the_registry_refuses_taken_names_and_other_classes():
     registry = Registry("encoder", Encoder, "lasvad.models.encoders")
     with pytest.raises(PluginError, match="give the encoder a name"):

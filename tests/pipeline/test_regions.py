@@ -141,6 +141,8 @@ def test_a_detector_watches_files_readers_and_frames_alike(run, tmp_path):
         for found in (detector(path), detector(reader), detector(frames, fps=25)):
             assert found.area == Area(LEFT)
             np.testing.assert_array_equal(found.scores, cut_by_hand.scores)
+        with pytest.raises(InputError, match="has its own times"):
+            detector(reader, fps=5)
     assert Detector(run, **QUIET)(frames, fps=25).area == DOOR
     store = extract(path, tmp_path / "store", weights=run, **QUIET).store
     with pytest.raises(InputError, match="features are of the whole frame, not --region"):
