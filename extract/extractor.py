@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from ..data.errors import InputError
 from ..data.files.atomic import PathLike
-from ..models.encoders.base import Encoder, Network
+from ..models.encoders.base import CLIP_TEXT_TEMPERATURE, Encoder, Network
 from ..models.encoders.registry import find_encoder
 from ..models.encoders.trainable import SplitNetwork
 from ..models.weights.checkpoints import file_sha256
@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 _BATCH_FRAMES = {"cpu": 4, "cuda": 256}  # a CPU batch is for one core
 _CUDA_BATCH_CLIPS = 32
 _LOADED_ON_DEMAND = ("_network", "_text_tower")
-_CLIP_TEMPERATURE = 0.01
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
@@ -70,7 +69,7 @@ class FeatureExtractor:
         """What cosines between features and `embed_texts` are divided by."""
         # The first edition of the scoring gave every tower CLIP's, and a borrowed tower is CLIP's.
         if self.recipe.zero_shot == 1 or not self.has_text_tower:
-            return _CLIP_TEMPERATURE
+            return CLIP_TEXT_TEMPERATURE
         return self._text_tower.text_temperature
 
     @property

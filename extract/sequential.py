@@ -17,8 +17,7 @@ from .extractor import FeatureExtractor
 from .transforms.preprocess import assemble_clips, distinct_crops, preprocess, rebatched, without_mean_clip
 from .transforms.sampling import pool, sample
 from .transforms.watching import watched
-from .video.memory import FramesInMemory as FramesInMemory
-from .video.source import FrameSource as FrameSource
+from .video.source import FrameSource
 from .video.spans import frames_in
 
 NOT_FINITE = "its features are not finite; check the weights, or use --device cpu"

@@ -52,12 +52,6 @@ def fetch(recipe: Recipe) -> Path:
     return encoder.fetch_weights(name, recipe.pretrained)
 
 
-def read_record(run: Path) -> dict[str, Any]:
-    """Read a run's record, raising InputError if it is damaged."""
-    with weights_errors():
-        return runs.read_record(run)
-
-
 def _of_run(recipe: Recipe, run: Path) -> tuple[Recipe, Path | None]:
     backbone = runs.read_backbone(run)
     own = _recipe_of(backbone)

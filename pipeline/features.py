@@ -29,7 +29,7 @@ from ..extract.extractor import FeatureExtractor
 from ..extract.job import Extraction, update_store
 from ..extract.recipe import Recipe, load_recipe
 from ..extract.runtime import Runtime
-from ..models.heads.base import CLIP_TEXT_TEMPERATURE
+from ..models.encoders.base import CLIP_TEXT_TEMPERATURE
 
 log = logging.getLogger(__name__)
 

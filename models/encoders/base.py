@@ -16,6 +16,8 @@ from ..weights.checkpoints import HubFile, WeightsError, check_fit, first_line, 
 from ..weights.downloads import PublishedFile, cache_tensors
 from .trainable import SplitNetwork, train_last_blocks
 
+CLIP_TEXT_TEMPERATURE = 0.01
+
 OWN = "own"
 """As a recipe's `pretrained`: the one set of weights that belongs to the encoder's name."""
 
@@ -54,7 +56,7 @@ class Encoder(nn.Module):
 
     preprocessing: ClassVar[Preprocessing]
     finetune_learning_rate: ClassVar[float] = 1e-5
-    text_temperature: float = 0.01
+    text_temperature: float = CLIP_TEXT_TEMPERATURE
     """What cosines between features and `embed_texts` are divided by."""
     encoder_name: str
     """The name that it was loaded by."""

@@ -11,9 +11,8 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from torch import Tensor, nn
 
+from ..encoders.base import CLIP_TEXT_TEMPERATURE
 from .layers import Standardiser, unit_features
-
-CLIP_TEXT_TEMPERATURE = 0.01
 
 
 class HeadConfig(BaseModel):

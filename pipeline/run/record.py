@@ -16,11 +16,12 @@ from ...data.errors import InputError
 from ...data.files.atomic import write_bytes
 from ...data.files.settings import validated
 from ...data.store.spec import FeatureSpec, read_spec
-from ...extract.weights import read_record
-from ...models.heads.base import CLIP_TEXT_TEMPERATURE, Head, HeadInputs
+from ...extract.recipe import weights_errors
+from ...models.encoders.base import CLIP_TEXT_TEMPERATURE
+from ...models.heads.base import Head, HeadInputs
 from ...models.heads.registry import HEADS
 from ...models.weights.checkpoints import WeightsError, load_strictly, read_checkpoint
-from ...models.weights.runs import RECORD_FILE
+from ...models.weights.runs import RECORD_FILE, read_record
 from .config import DEFAULT_HEAD, CommonConfig, TrainConfig
 from .leakage import SeenVideo
 
@@ -96,7 +97,8 @@ class RunRecord(BaseModel):
             raise InputError(
                 f"{run}: no run here ({RECORD_FILE} is missing); give the folder that `train` wrote"
             )
-        values = read_record(run)
+        with weights_errors():
+            values = read_record(run)
         version = values.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise InputError(f"{path}: run format {version} is newer than this lasvad reads; upgrade lasvad")

@@ -12,7 +12,8 @@ from PIL import Image
 
 from lasvad.data import InputError
 from lasvad.extract import FrameBatch, VideoReader
-from lasvad.extract.sequential import FramesInMemory, encode_frames
+from lasvad.extract.sequential import encode_frames
+from lasvad.extract.video.memory import FramesInMemory
 
 FRAMES = np.stack([numbered_frame(number, 64, 64) for number in range(9)])
 PLANAR = torch.from_numpy(FRAMES).permute(0, 3, 1, 2).contiguous()

@@ -14,9 +14,10 @@ from lasvad.data.store import store as store_module
 from lasvad.extract import VideoReader
 from lasvad.extract.engine.runner import encode_videos
 from lasvad.extract.engine.unfinished import Unfinished
-from lasvad.extract.sequential import FramesInMemory, encode_frames
+from lasvad.extract.sequential import encode_frames
 from lasvad.extract.transforms.watching import BLANK_LEVEL, watched
 from lasvad.extract.video.frame_batch import Geometry
+from lasvad.extract.video.memory import FramesInMemory
 
 EDGES = st.lists(st.integers(0, 10), min_size=2, max_size=2, unique=True).map(sorted)
 TENTHS = st.builds(lambda across, down: (across[0], down[0], across[1], down[1]), EDGES, EDGES)
