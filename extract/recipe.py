@@ -215,7 +215,8 @@ def _derived(fields: Mapping[str, Any], source: object) -> Recipe:
 
 def _default_base(encoder: str, changes: Mapping[str, Any]) -> Recipe | None:
     pretrained = changes.get("pretrained")
-    if recipe := _of_encoder(encoder, None if pretrained in (None, RANDOM) else str(pretrained)):
+    published = None if pretrained in (None, RANDOM) else str(pretrained)
+    if recipe := _of_encoder(encoder, published):
         return recipe
     # Fields that lay out a video network's clips themselves are changes to `clip`, like any others.
     return None if "clip_frames" in changes else _shipped_for(encoder)

@@ -122,7 +122,8 @@ def file_shape(path: Path, layout: Layout) -> tuple[int, ...]:
         raise InputError(
             f"{path}: has no rows, as its video is shorter than one stack; use a smaller stack_size"
         )
-    if len(shape) not in ((2,) if layout.file_per_crop else (2, 3)) or not all(shape):
+    axis_counts = (2,) if layout.file_per_crop else (2, 3)
+    if len(shape) not in axis_counts or 0 in shape:
         wanted = "(rows, dim)" if layout.file_per_crop or layout.text else "(rows, dim) or (rows, crops, dim)"
         raise InputError(f"{path}: its shape is {shape}; the {layout.name} layout holds {wanted}")
     return shape

@@ -120,13 +120,13 @@ def detect(
         remove_stale(folder, "detect", file_names)
         _write_tables(result, folder)
         by_id = {video.id: video for video in watched}
-        subjects = [ReportedVideo(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
-        write_captions(subjects, folder / "captions")
+        reported = [ReportedVideo(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
+        write_captions(reported, folder / "captions")
         if report:
-            write_detection_page(subjects, folder, result.threshold, model, result.failed, progress)
-            write_curves(subjects, folder / "curves", result.threshold)
+            write_detection_page(reported, folder, result.threshold, model, result.failed, progress)
+            write_curves(reported, folder / "curves", result.threshold)
         if clips:
-            write_clips(subjects, folder / "clips", progress)
+            write_clips(reported, folder / "clips", progress)
     return result
 
 

@@ -192,16 +192,16 @@ def _per_class(cases: Sequence[Case], protocol: Protocol, class_aps: Draws) -> d
     videos = NormalPool([case.whole for case in pooled], [case.whole for case in cases])
     table = {}
     for name, own in sorted(by_class.items()):
-        members = own + unpooled
-        auc, ap = _auc_and_ap(frames.beside(_counts(members)), protocol)
-        within = [case.within_auc for case in members if not np.isnan(case.within_auc)]
+        measured = own + unpooled
+        auc, ap = _auc_and_ap(frames.beside(_counts(measured)), protocol)
+        within = [case.within_auc for case in measured if not np.isnan(case.within_auc)]
         event_draws = class_aps.get(class_key(name))
         table[name] = ClassFigures(
             videos=len(own),
             auc=figure(auc),
             ap=figure(ap),
             within_video_auc=float(np.mean(within)) if within else None,
-            video_auc=figure(_auc(videos.beside([case.whole for case in members]))),
+            video_auc=figure(_auc(videos.beside([case.whole for case in measured]))),
             event_ap=None if event_draws is None else figure(event_draws.mean(axis=0)),
         )
     return table

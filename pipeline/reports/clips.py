@@ -24,18 +24,19 @@ Cuts = dict[tuple[int, int], Path]
 """Where each range of frames goes. Events of two classes may share one."""
 
 
-def write_clips(subjects: Sequence[ReportedVideo], folder: Path, progress: bool) -> None:
+def write_clips(videos: Sequence[ReportedVideo], folder: Path, progress: bool) -> None:
     """Write each event as `folder/<id>.<start frame>-<end frame>.mp4`, encoded anew to start on its frame."""
-    subjects = [subject for subject in subjects if subject.events]
-    paths = result_paths(folder, [(s.video.id, _suffix(event)) for s in subjects for event in s.events])
+    videos = [reported for reported in videos if reported.events]
+    clips = [(reported.video.id, _suffix(event)) for reported in videos for event in reported.events]
+    paths = result_paths(folder, clips)
     jobs = []
-    for subject in subjects:
-        cuts = {(e.start_frame, e.end_frame): paths[subject.video.id, _suffix(e)] for e in subject.events}
-        jobs.append((subject, cuts))
+    for reported in videos:
+        cuts = {(e.start_frame, e.end_frame): paths[reported.video.id, _suffix(e)] for e in reported.events}
+        jobs.append((reported, cuts))
     claim_only(folder, "detect", [])  # a clip of the same name may be of a video that has since changed
     claim_only(folder, "detect", paths.values())
     problems = with_decoders(_cut, jobs, "cut clips", progress)
-    failed = [f"{subject.video.id} ({why})" for subject, why in zip(subjects, problems, strict=True) if why]
+    failed = [f"{reported.video.id} ({why})" for reported, why in zip(videos, problems, strict=True) if why]
     if failed:
         log.warning("%d videos lack clips: %s", len(failed), some_of(failed))
 
@@ -46,12 +47,12 @@ def _suffix(event: Event) -> str:
 
 def _cut(job: tuple[ReportedVideo, Cuts], process: DecoderProcess) -> str | None:
     """Write a video's clips and return any problem. It takes one pass, as some files cannot seek."""
-    subject, cuts = job
+    reported, cuts = job
     waiting = sorted(cuts, reverse=True)
     writers = {}
     try:
-        index = process.index(subject.video.path)
-        clock = frame_clock(subject, index)
+        index = process.index(reported.video.path)
+        clock = frame_clock(reported, index)
         wanted = np.unique(np.concatenate([np.arange(*frames) for frames in cuts]))
         with ExitStack() as unfinished:
             for number, pixels in read_frames(process, index, wanted):

@@ -16,18 +16,18 @@ log = logging.getLogger(__name__)
 PLOTTED_VIDEOS = 200
 
 
-def write_captions(subjects: Sequence[ReportedVideo], folder: Path) -> None:
-    _write_each(subjects, folder, ".vtt", lambda subject: webvtt(subject.events).encode())
+def write_captions(videos: Sequence[ReportedVideo], folder: Path) -> None:
+    _write_each(videos, folder, ".vtt", lambda reported: webvtt(reported.events).encode())
 
 
-def write_curves(subjects: Sequence[ReportedVideo], folder: Path, threshold: float) -> None:
+def write_curves(videos: Sequence[ReportedVideo], folder: Path, threshold: float) -> None:
     from .plots import CurvePlotter  # matplotlib is slow to import
 
-    _write_each(subjects[:PLOTTED_VIDEOS], folder, ".png", CurvePlotter(threshold).png)
+    _write_each(videos[:PLOTTED_VIDEOS], folder, ".png", CurvePlotter(threshold).png)
 
 
 def write_detection_page(
-    subjects: Sequence[ReportedVideo],
+    videos: Sequence[ReportedVideo],
     folder: Path,
     threshold: float,
     model: object,
@@ -37,32 +37,32 @@ def write_detection_page(
     write_page(
         folder,
         "detect",
-        subjects,
+        videos,
         threshold,
         progress,
         model=model,
-        videos=len(subjects),
-        alarmed_videos=sum(bool(subject.events) for subject in subjects),
-        events=sum(len(subject.events) for subject in subjects),
-        duration_seconds=sum(subject.edge_seconds[-1] for subject in subjects),
+        videos=len(videos),
+        alarmed_videos=sum(bool(reported.events) for reported in videos),
+        events=sum(len(reported.events) for reported in videos),
+        duration_seconds=sum(reported.edge_seconds[-1] for reported in videos),
         plotted_videos=PLOTTED_VIDEOS,
         failed=failed,
-        damaged={subject.video.id: subject.damage for subject in subjects if subject.damage},
+        damaged={reported.video.id: reported.damage for reported in videos if reported.damage},
     )
 
 
 def _write_each(
-    subjects: Sequence[ReportedVideo], folder: Path, suffix: str, content: Callable[[ReportedVideo], bytes]
+    videos: Sequence[ReportedVideo], folder: Path, suffix: str, content: Callable[[ReportedVideo], bytes]
 ) -> None:
-    paths = result_paths(folder, [(subject.video.id, suffix) for subject in subjects])
+    paths = result_paths(folder, [(reported.video.id, suffix) for reported in videos])
     claim_only(folder, "detect", paths.values())
     failed = []
-    for subject in subjects:
-        path = paths[subject.video.id, suffix]
+    for reported in videos:
+        path = paths[reported.video.id, suffix]
         try:  # not atomically: waiting for the disk would cost far more than making these again
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # a link in its place must not be written through
-            path.write_bytes(content(subject))
+            path.write_bytes(content(reported))
         except OSError as error:
             failed.append(f"{path} ({error.strerror})")
     if failed:

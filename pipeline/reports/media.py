@@ -52,29 +52,27 @@ Media = dict[str, Any]
 class _Plan:
     """What to make for a video. A file is named after what decides it, so one that exists is current."""
 
-    subject: ReportedVideo
+    reported: ReportedVideo
     still_frames: list[int]
     stretches: list[list[float]]
     record: Path
     preview: Path
 
 
-def prepare_media(
-    subjects: Sequence[ReportedVideo], folder: Path, command: str, progress: bool
-) -> list[Media]:
+def prepare_media(videos: Sequence[ReportedVideo], folder: Path, command: str, progress: bool) -> list[Media]:
     """Make what each video is shown with, on a page beside `folder`."""
     plans = {}
-    for subject in subjects[:MEDIA_VIDEOS]:
+    for reported in videos[:MEDIA_VIDEOS]:
         with suppress(OSError):  # features may come without their video
-            plans[subject] = _plan(subject, folder)
+            plans[reported] = _plan(reported, folder)
     claim_only(folder, command, [path for plan in plans.values() for path in (plan.record, plan.preview)])
     made = dict(zip(plans, with_decoders(_media, list(plans.values()), "report", progress), strict=True))
     page_folder = folder.parent.resolve()
     found = []
-    for subject in subjects:
-        media, path = made.get(subject, {}), subject.video.path
+    for reported in videos:
+        media, path = made.get(reported, {}), reported.video.path
         if "stretches" in media:
-            media["sources"] = [f"{folder.name}/{plans[subject].preview.name}"]
+            media["sources"] = [f"{folder.name}/{plans[reported].preview.name}"]
         elif not os.path.exists(path):  # noqa: PTH110 (Path's raises where a folder is unreadable)
             media["problem"] = "The video was not found, so only its scores are shown."
         elif "stills" in media or path.suffix.lower() in _BROWSER_SUFFIXES:
@@ -91,49 +89,49 @@ def _sources(video: Path, page_folder: Path) -> list[str]:
     return [quote(os.fsencode(relative.as_posix())), video.as_uri()]
 
 
-def preview_stretches(subject: ReportedVideo) -> list[list[float]]:
+def preview_stretches(reported: ReportedVideo) -> list[list[float]]:
     """Choose the starts and ends, in seconds, of what a preview holds: at most `PREVIEW_SECONDS` in all.
 
-    It goes first to the subject's focus, then to the events' peaks, the rest of them, and the highest scores.
+    It goes first to the video's focus, then to the events' peaks, the rest of them, and the highest scores.
     """
-    duration_seconds = subject.edge_seconds[-1]
+    duration_seconds = reported.edge_seconds[-1]
     # One line for each reason to keep a block, the weakest first: score, event, an event's peak, the focus.
     ranks = np.zeros((4, int(np.ceil(duration_seconds / _BLOCK_SECONDS))))
-    blocks = np.minimum(subject.edge_seconds[:-1] // _BLOCK_SECONDS, ranks.shape[1] - 1).astype(int)
-    np.maximum.at(ranks[0], blocks, subject.scores.scores - subject.scores.scores.min())
+    blocks = np.minimum(reported.edge_seconds[:-1] // _BLOCK_SECONDS, ranks.shape[1] - 1).astype(int)
+    np.maximum.at(ranks[0], blocks, reported.scores.scores - reported.scores.scores.min())
 
     def mark(rank: int, start_frame: int, end_frame: int) -> None:
-        seconds = subject.seconds_at([start_frame, end_frame]) + np.array([-_LEAD_SECONDS, _LEAD_SECONDS])
+        seconds = reported.seconds_at([start_frame, end_frame]) + np.array([-_LEAD_SECONDS, _LEAD_SECONDS])
         first, last = (seconds.clip(0) // _BLOCK_SECONDS).astype(int)
         ranks[rank, first : last + 1] = 1
 
-    parts: list[Event | Truth] = [*subject.events, *subject.truth]
+    parts: list[Event | Truth] = [*reported.events, *reported.truth]
     for part in parts:
         mark(1, part.start_frame, part.end_frame)
-    for event in subject.strongest(_EVENT_STILLS):
-        peak_frame = subject.peak(event)[0]
+    for event in reported.strongest(_EVENT_STILLS):
+        peak_frame = reported.peak(event)[0]
         mark(2, peak_frame, peak_frame)
-    focus_frame = subject.peak(subject.focus)[0]
+    focus_frame = reported.peak(reported.focus)[0]
     mark(3, focus_frame, focus_frame)
     chosen = np.zeros(ranks.shape[1], bool)
     chosen[np.lexsort(ranks)[-(PREVIEW_SECONDS // _BLOCK_SECONDS) :]] = True
     return np.minimum(runs(chosen) * _BLOCK_SECONDS, duration_seconds).tolist()
 
 
-def _plan(subject: ReportedVideo, folder: Path) -> _Plan:
+def _plan(reported: ReportedVideo, folder: Path) -> _Plan:
     def named(*facts: object) -> str:
-        return hashlib.sha256(ascii(facts).encode() + subject.edge_seconds.tobytes()).hexdigest()[:20]
+        return hashlib.sha256(ascii(facts).encode() + reported.edge_seconds.tobytes()).hexdigest()[:20]
 
-    path = subject.video.path
-    still_frames = sorted({subject.peak(p)[0] for p in (subject.focus, *subject.strongest(_EVENT_STILLS))})
-    stretches = preview_stretches(subject)
+    path = reported.video.path
+    still_frames = sorted({reported.peak(p)[0] for p in (reported.focus, *reported.strongest(_EVENT_STILLS))})
+    stretches = preview_stretches(reported)
     # The id keeps two rows that list one file from writing to the same place at once.
-    preview = named(subject.video.id, str(path.resolve()), size_and_time(path), stretches)
+    preview = named(reported.video.id, str(path.resolve()), size_and_time(path), stretches)
     return _Plan(
-        subject,
+        reported,
         still_frames,
         stretches,
-        folder / f"{named(preview, still_frames, subject.area)}.json",
+        folder / f"{named(preview, still_frames, reported.area)}.json",
         folder / f"{preview}.mp4",
     )
 
@@ -152,10 +150,10 @@ def _media(plan: _Plan, process: DecoderProcess) -> Media:
 
 
 def _render(plan: _Plan, process: DecoderProcess) -> Media:
-    subject = plan.subject
-    index = process.index(subject.video.path)
-    clock = frame_clock(subject, index)
-    previewed = bool(subject.damage) or not plays_in_browsers(index, clock)
+    reported = plan.reported
+    index = process.index(reported.video.path)
+    clock = frame_clock(reported, index)
+    previewed = bool(reported.damage) or not plays_in_browsers(index, clock)
     moving = _preview_frames(plan.stretches, clock) if previewed and not plan.preview.exists() else {}
     strip = _strip_frames(index, clock)
     if index.packets is None and index.frame_pixels * len(clock) > _WHOLE_STRIP_PIXELS:
@@ -172,7 +170,7 @@ def _render(plan: _Plan, process: DecoderProcess) -> Media:
             if write and number in moving:
                 write(pixels, *moving[number])
             if number in still_frames:
-                stills[number] = _jpeg_url(_dimmed_outside(subject.area, pixels))
+                stills[number] = _jpeg_url(_dimmed_outside(reported.area, pixels))
     media = {"stills": stills, "strip": strip + [None] * (_STRIP_STILLS - len(strip))}
     return media | {"stretches": plan.stretches} if previewed else media
 

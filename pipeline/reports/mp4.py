@@ -81,17 +81,17 @@ def _even_size(sides: tuple[float, float], long_side: int | None) -> tuple[int, 
     return height, width
 
 
-def frame_clock(subject: ReportedVideo, index: FrameIndex) -> np.ndarray:
+def frame_clock(reported: ReportedVideo, index: FrameIndex) -> np.ndarray:
     """Return (frames + 1,): when each frame appears on the events' clock, then when the last one ends.
 
     The index knows every frame's time, but may be only a forecast, and imported features may disagree.
     """
-    frame_count = subject.scores.timeline.frame_count
+    frame_count = reported.scores.timeline.frame_count
     if index.frame_count == frame_count and _agree(
-        index.edge_seconds[subject.edge_frames], subject.edge_seconds
+        index.edge_seconds[reported.edge_frames], reported.edge_seconds
     ):
         return index.edge_seconds
-    return subject.seconds_at(np.arange(frame_count + 1))
+    return reported.seconds_at(np.arange(frame_count + 1))
 
 
 def plays_in_browsers(index: FrameIndex, clock_seconds: np.ndarray) -> bool:

@@ -25,23 +25,28 @@ _LEVELS = 1000
 def write_page(
     folder: Path,
     command: str,
-    subjects: Sequence[ReportedVideo],
+    videos: Sequence[ReportedVideo],
     threshold: float | None,
     progress: bool,
+    /,
     **context: Any,
 ) -> None:
-    """Fill the template named after `command` with `context`, around a viewer of the first `subjects`."""
-    subjects = subjects[:PAGE_VIDEOS]
-    media = prepare_media(subjects, folder / MEDIA_FOLDER, command, progress)
-    low = min(float(subject.scores.scores.min()) for subject in subjects)
-    high = max(float(subject.scores.scores.max()) for subject in subjects)
-    scale = (0, 1) if 0 <= low <= high <= 1 else (low, high if high > low else low + 1)
+    """Fill the template named after `command` with `context`, around a viewer of the first `videos`."""
+    videos = videos[:PAGE_VIDEOS]
+    media = prepare_media(videos, folder / MEDIA_FOLDER, command, progress)
+    low = min(float(reported.scores.scores.min()) for reported in videos)
+    high = max(float(reported.scores.scores.max()) for reported in videos)
+    scale = (low, high)
+    if low >= 0 and high <= 1:
+        scale = (0, 1)
+    elif low == high:
+        scale = (low, low + 1)
     data = {
         "threshold": threshold,
         "scale": scale,
         "levels": _LEVELS,
         "mediaVideos": MEDIA_VIDEOS,
-        "videos": [_video(*pair, scale, len(subjects)) for pair in zip(subjects, media, strict=True)],
+        "videos": [_video(*pair, scale, len(videos)) for pair in zip(videos, media, strict=True)],
     }
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -58,42 +63,46 @@ def write_page(
 
 
 def _video(
-    subject: ReportedVideo, media: Media, scale: tuple[float, float], video_count: int
+    reported: ReportedVideo, media: Media, scale: tuple[float, float], video_count: int
 ) -> dict[str, Any]:
-    scores = subject.scores
-    steps = subject.steps(min(_PAGE_STEPS // video_count, _VIDEO_STEPS))
+    scores = reported.scores
+    steps = reported.steps(min(_PAGE_STEPS // video_count, _VIDEO_STEPS))
 
     def levels(values: np.ndarray, low: float, high: float) -> list[int]:
         peaks = np.maximum.reduceat(values, steps)
         return np.rint((peaks - low) / (high - low) * _LEVELS).astype(int).tolist()
 
     def moment(frame: int, score: float) -> dict[str, float]:
-        return {"frame": frame, "seconds": round(float(subject.seconds_at([frame])[0]), 3), "score": score}
+        return {"frame": frame, "seconds": round(float(reported.seconds_at([frame])[0]), 3), "score": score}
 
-    events = subject.strongest(min(_PAGE_EVENTS // video_count, _VIDEO_EVENTS))
+    events = reported.strongest(min(_PAGE_EVENTS // video_count, _VIDEO_EVENTS))
     return {
-        "id": escaped(subject.video.id),
-        "labels": subject.video.labels,
-        "group": subject.group,
-        "note": subject.note,
-        "damage": subject.damage,
+        "id": escaped(reported.video.id),
+        "labels": reported.video.labels,
+        "group": reported.group,
+        "note": reported.note,
+        "damage": reported.damage,
         "area": None
-        if subject.area == WHOLE_FRAME
-        else {"text": str(subject.area), **subject.area.to_json()},
+        if reported.area == WHOLE_FRAME
+        else {"text": str(reported.area), **reported.area.to_json()},
         "score": float(top_mean(scores.scores)),
-        "focus": moment(*subject.peak(subject.focus)),
-        "edges": subject.edge_seconds[np.append(steps, -1)].round(3).tolist(),
+        "focus": moment(*reported.peak(reported.focus)),
+        "edges": reported.edge_seconds[np.append(steps, -1)].round(3).tolist(),
         "scores": levels(scores.scores, *scale),
         # Attention has no scale of its own: in a long video every snippet's share is small.
         "attention": None
         if scores.attention is None
         else levels(scores.attention, 0, max(scores.attention.max(), 1e-12)),
         "clusters": None if scores.clusters is None else scores.clusters[steps].astype(int).tolist(),
-        "eventCount": len(subject.events),
+        "eventCount": len(reported.events),
         "events": [
-            {"label": event.label, "span": subject.span_seconds(event), "peak": moment(*subject.peak(event))}
+            {
+                "label": event.label,
+                "span": reported.span_seconds(event),
+                "peak": moment(*reported.peak(event)),
+            }
             for event in sorted(events, key=lambda event: event.start_frame)
         ],
-        "truth": [{"label": part.label, "span": subject.span_seconds(part)} for part in subject.truth],
+        "truth": [{"label": part.label, "span": reported.span_seconds(part)} for part in reported.truth],
         **media,
     }

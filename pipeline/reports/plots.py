@@ -51,43 +51,47 @@ class CurvePlotter:
         self._canvas.draw()
         self._background = self._canvas.copy_from_bbox(figure.bbox)
 
-    def png(self, subject: ReportedVideo) -> bytes:
-        axes, duration_seconds = self._axes, subject.edge_seconds[-1]
+    def png(self, reported: ReportedVideo) -> bytes:
+        axes, duration_seconds = self._axes, reported.edge_seconds[-1]
         self._canvas.restore_region(self._background)
         axes.set_xlim(0, duration_seconds)
-        steps = subject.steps(_STEPS)
-        peaks = np.maximum.reduceat(subject.scores.scores, steps)
-        self._curve.set_data(subject.edge_seconds[[*steps, -1]], np.append(peaks, peaks[-1]))
+        steps = reported.steps(_STEPS)
+        peaks = np.maximum.reduceat(reported.scores.scores, steps)
+        self._curve.set_data(reported.edge_seconds[[*steps, -1]], np.append(peaks, peaks[-1]))
         for boxes, parts, low, high in (
-            (self._events, subject.events, 0, 1),
-            (self._truth, subject.truth, -0.07, -0.025),
+            (self._events, reported.events, 0, 1),
+            (self._truth, reported.truth, -0.07, -0.025),
         ):
-            spans = np.reshape([subject.span_seconds(part) for part in parts], (-1, 2))
+            spans = np.reshape([reported.span_seconds(part) for part in parts], (-1, 2))
             spans[:, 1] = np.maximum(spans[:, 1], spans[:, 0] + 2 * duration_seconds / _STEPS)
             boxes.set_verts([[(a, low), (a, high), (b, high), (b, low)] for a, b in spans])
             axes.draw_artist(boxes)
         axes.draw_artist(self._curve)
-        self._label(subject)
+        self._label(reported)
         file = io.BytesIO()
         Image.fromarray(np.asarray(self._canvas.buffer_rgba())).convert("RGB").save(
             file, "PNG", compress_level=1
         )
         return file.getvalue()
 
-    def _label(self, subject: ReportedVideo) -> None:
-        duration_seconds = subject.edge_seconds[-1]
-        title = subject.video.id
+    def _label(self, reported: ReportedVideo) -> None:
+        duration_seconds = reported.edge_seconds[-1]
+        title = reported.video.id
         self._write(
             title if len(title) <= _TITLE_CHARACTERS else f"…{title[-_TITLE_CHARACTERS:]}", 0, 1.2, 10
         )
-        unit_seconds = 3600 if duration_seconds > 14_400 else 60 if duration_seconds > 240 else 1
+        unit_seconds = 1
+        if duration_seconds > 4 * 3600:
+            unit_seconds = 3600
+        elif duration_seconds > 4 * 60:
+            unit_seconds = 60
         locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=True)
         ticks = np.array(locator.tick_values(0, duration_seconds / unit_seconds)) * unit_seconds
         for seconds in ticks[ticks <= duration_seconds]:
             clock = f"{seconds:g} s" if unit_seconds == 1 else str(timedelta(seconds=round(seconds)))
             self._write(clock, seconds, -0.19, 9, ha="center")
         taken: list[float] = []
-        for event in subject.strongest(_NAMED_EVENTS):
+        for event in reported.strongest(_NAMED_EVENTS):
             middle = np.clip((event.start_seconds + event.end_seconds) / 2 / duration_seconds, 0.04, 0.96)
             if all(abs(middle - other) > 0.1 for other in taken):
                 taken.append(middle)
