@@ -71,6 +71,7 @@ class FeatureSource:
 
     @classmethod
     def of_store(cls, store: Store, runtime: Runtime) -> "FeatureSource":
+        """Make the source of a store's features."""
         if store.recipe is None:
             raise InputError(f"{store.path}: every shard is damaged; extract or import its videos again")
         return cls.of_recorded(store.recipe, runtime, store.path)
@@ -90,6 +91,7 @@ class FeatureSource:
         return self.encoder.has_text_tower and self.spec.encoder == self.encoder.recipe.encoder
 
     def extractor(self) -> FeatureExtractor:
+        """Return what extracts these features from raw video. Imported features are refused."""
         if self._imported:
             raise InputError(
                 f"{self._origin}: its features were imported, so raw video cannot be turned into their like; "
@@ -184,7 +186,7 @@ class FeatureSource:
         return result
 
     def class_texts(self, descriptions: Descriptions) -> Tensor:
-        """(classes, 1 + sentences, text dim): each class's name, then its sentences, padded with zeros."""
+        """Embed each class's name, then its sentences: (classes, 1 + sentences, text dim), zero-padded."""
         groups = [texts for name, own in descriptions.items() for texts in (name_prompts(name), own)]
         embeddings = self.encoder.embed_texts([text for group in groups for text in group])
         parts = embeddings.split([len(group) for group in groups])
@@ -229,7 +231,7 @@ def as_watched(videos: Sequence[Video], store: Store) -> list[Video]:
 
 
 def readable(videos: Sequence[Video], extraction: Extraction) -> list[Video]:
-    """The videos that have features; at least one."""
+    """Return the videos that have features, and raise if none has."""
     usable = [video for video in videos if video.id not in extraction.failed]
     if not usable:
         others = f" (and {len(videos) - 1} more fail)" if len(videos) > 1 else ""

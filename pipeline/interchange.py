@@ -44,7 +44,10 @@ def manifest(
 def import_features(
     dataset: DatasetLike, output: PathLike, *, features: PathLike, progress: bool = True, **options: Any
 ) -> importing.Import:
-    """`lasvad.data.import_features`, which lists the `options`, reading the videos that have no `frames`."""
+    """Import published features, reading the length of any video that has no `frames`.
+
+    `lasvad.data.import_features` lists the `options`.
+    """
     return importing.import_features(
         dataset,
         output,

@@ -26,9 +26,11 @@ class Area:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
+        """Read what `to_json` gave."""
         return cls(tuple(record["region"]), tuple(map(tuple, record["ignore"])))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the area as stores and results record it."""
         return {"region": list(self.region), "ignore": [list(box) for box in self.ignore]}
 
     def __str__(self) -> str:

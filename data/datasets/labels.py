@@ -92,7 +92,7 @@ def parse_split(text: str) -> Split | None:
 
 @lru_cache(maxsize=4096)
 def is_normal(name: str) -> bool:
-    """Whether a name says `normal` and nothing else, as `Normal.` and `Testing_Normal_Videos` do."""
+    """Say whether a name says `normal` and nothing else, as `Normal.` and `Testing_Normal_Videos` do."""
     words = set(telling_words(name)) - SPLIT_WORDS.keys()
     if "videos" in words_of(name):
         words -= _UCF_CRIME_WORDS
@@ -101,12 +101,12 @@ def is_normal(name: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def is_missing(text: str) -> bool:
-    """Whether a text stands for an empty cell, as `N/A` and `-` do."""
+    """Say whether a text stands for an empty cell, as `N/A` and `-` do."""
     return class_key(text.strip(_PUNCTUATION)) in _MISSING
 
 
 def is_number(name: str) -> bool:
-    """Whether a label is a whole number."""
+    """Say whether a label is a whole number."""
     return bool(_NUMBER.fullmatch(name))
 
 
@@ -116,7 +116,7 @@ def flag_value(name: str) -> bool | None:
 
 
 def may_mean_normal(name: str, classes: Collection[str]) -> bool:
-    """Whether a class is probably the negative one: `NonViolence`, `negative`, `normal day`, `nromal`.
+    """Say whether a class is probably the negative one: `NonViolence`, `negative`, `normal day`, `nromal`.
 
     `no_helmet` is a real anomaly, so a negation counts only if it negates a common incident or another class.
     """
@@ -133,7 +133,7 @@ def may_mean_normal(name: str, classes: Collection[str]) -> bool:
 
 
 def is_negative(name: str, normal_keys: Collection[str]) -> bool:
-    """Whether a name is the negative class's, certainly or probably."""
+    """Say whether a name is the negative class's, certainly or probably."""
     return is_normal(name) or class_key(name) in normal_keys or may_mean_normal(name, ())
 
 

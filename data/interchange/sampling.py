@@ -42,7 +42,7 @@ class Sampling:
         return self.stride_seconds * fps if self.stride_seconds else self.stride_frames
 
     def fits(self, row_count: int, frame_count: int | None, fps: float = DEFAULT_FPS) -> bool:
-        """Whether a video of this length can have this many rows."""
+        """Say whether a video of this length can have this many rows."""
         stride = self.frames_per_row(fps)
         if not stride:
             return row_count == self.segments
@@ -71,7 +71,7 @@ class Sampling:
 
 
 def mostly_fits(sampling: Sampling, sizes: Sequence[Size]) -> bool:
-    """Whether more than half of the videos fit, so that a few bad files do not decide for the rest."""
+    """Say whether more than half of the videos fit, so that a few bad files do not decide for the rest."""
     return 2 * sum(sampling.fits(*size) for size in sizes) > len(sizes)
 
 

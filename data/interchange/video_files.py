@@ -60,7 +60,7 @@ class VideoFiles:
         return _DECODED if self.edge_seconds is not None or self.read_earlier else "none"
 
     def needs_decoding(self, need_rate: bool) -> bool:
-        """Whether the video is at hand, and has times that neither the dataset nor the store gives."""
+        """Say whether the video is at hand, and has times that neither the dataset nor the store gives."""
         is_stated = self.video.frame_count is not None and not need_rate
         is_stored = self.read_earlier and self.stored_timeline is not None and not self.folder_fps
         return not is_stated and not is_stored and self.video.path.exists()

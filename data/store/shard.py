@@ -68,6 +68,7 @@ class Entry:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "Entry":
+        """Read one entry of a shard's table of contents."""
         area = Area.from_json(record["area"]) if "area" in record else WHOLE_FRAME
         return cls(**{**record, "fingerprint": Fingerprint(**record["fingerprint"]), "area": area})
 

@@ -100,6 +100,7 @@ class LocalWorkers:
         self.name, self.count = ", ".join(self._devices), len(devices)
 
     def run(self, work: Work, parts: list[Part]) -> Generator[tuple[Part, dict[str, str]]]:
+        """Extract the parts, and yield each as it finishes, with its failures."""
         cores = max(core_count() // self.count, 1)
         waiting = parts[::-1]
         workers = [

@@ -63,6 +63,8 @@ def _load_plugins(_context: click.Context, _option: click.Parameter, paths: tupl
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Join several options into one decorator. The help lists them in this order."""
+
     def apply(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -82,6 +84,7 @@ def checked(check: Callable[[str], object]) -> Callable[[str], str]:
 
 
 def choice(name: str, choices: str, meaning: str) -> Decorator:
+    """Make an option that takes one of the words in `choices`, in any case."""
     return click.option(name, type=click.Choice(choices.split(), case_sensitive=False), help=meaning)
 
 
@@ -91,6 +94,7 @@ def flag(name: str, meaning: str) -> Decorator:
 
 
 def output(metavar: str, meaning: str, default: str | None = None) -> Decorator:
+    """Make the `-o` option, which is required unless it has a `default`."""
     settings: dict[str, Any] = {"default": default, "show_default": True} if default else {"required": True}
     return click.option("-o", "--output", metavar=metavar, help=meaning, **settings)
 

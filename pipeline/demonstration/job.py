@@ -29,12 +29,15 @@ CONTENTS = {
 
 @dataclass(frozen=True)
 class Demo:
+    """The result of each stage of `demo`."""
+
     folder: Path
     training: Training
     evaluation: Evaluation
     detections: Detections
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
         stages = {name: result.to_json() for name, result in vars(self).items() if name != "folder"}
         return {"folder": str(self.folder), **stages}
 

@@ -26,6 +26,8 @@ _TABLES = ("events.json", "events.csv", "snippets.csv", "scores.npz")
 
 @dataclass(frozen=True)
 class Detections:
+    """The result of `detect`."""
+
     videos: dict[str, Detection]
     """By id, the highest score first."""
     classes: list[str]
@@ -38,6 +40,7 @@ class Detections:
     damaged: dict[str, str]
 
     def to_json(self) -> dict[str, Any]:
+        """Return the result as plain values, ready for JSON."""
         videos = [
             {
                 "id": video.id,

@@ -51,7 +51,7 @@ class Case:
 
 
 def is_unnamed(class_name: str) -> bool:
-    """Whether a class says only that something is anomalous, as that of labels 0 and 1 does."""
+    """Say whether a class says only that something is anomalous, as that of labels 0 and 1 does."""
     return class_key(class_name) in ANOMALY_WORDS
 
 

@@ -8,6 +8,7 @@ from .reported_video import as_text
 
 
 def webvtt(events: Sequence[Event]) -> str:
+    """Return the text of a WebVTT file with a cue for each event."""
     # Escaping `>` also keeps a name from holding `-->`, which would end its cue.
     cues = [
         f"{_timestamp(event.start_seconds)} --> {_timestamp(event.end_seconds)}\n"

@@ -17,10 +17,12 @@ PLOTTED_VIDEOS = 200
 
 
 def write_captions(videos: Sequence[ReportedVideo], folder: Path) -> None:
+    """Write each video's events as `folder/<id>.vtt`."""
     _write_each(videos, folder, ".vtt", lambda reported: webvtt(reported.events).encode())
 
 
 def write_curves(videos: Sequence[ReportedVideo], folder: Path, threshold: float) -> None:
+    """Plot the scores of the first videos, each as `folder/<id>.png`."""
     from .plots import CurvePlotter  # matplotlib is slow to import
 
     _write_each(videos[:PLOTTED_VIDEOS], folder, ".png", CurvePlotter(threshold).png)
@@ -34,6 +36,7 @@ def write_detection_page(
     failed: Mapping[str, str],
     progress: bool,
 ) -> None:
+    """Write the report of `detect` into `folder`."""
     write_page(
         folder,
         "detect",

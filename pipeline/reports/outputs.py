@@ -17,10 +17,12 @@ _FORMULA_SIGNS = tuple("=+-@\t\r")
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write UTF-8 JSON, whole or not at all."""
     write_bytes(path, json.dumps(content, indent=1, ensure_ascii=False).encode(errors="backslashreplace"))
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a UTF-8 table in which no text can be taken for a formula."""
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(header)
@@ -38,7 +40,7 @@ def _text_cell(text: str) -> str:
 
 
 def write_arrays(path: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
-    """An `.npz`, written an array at a time; `numpy.savez` would hold them all and reserves some names."""
+    """Write an `.npz` an array at a time. `numpy.savez` would hold them all, and reserves some names."""
     with (
         atomic_path(path) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,

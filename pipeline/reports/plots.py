@@ -52,6 +52,7 @@ class CurvePlotter:
         self._background = self._canvas.copy_from_bbox(figure.bbox)
 
     def png(self, reported: ReportedVideo) -> bytes:
+        """Draw a video's scores, events and ground truth, and return the PNG file's bytes."""
         axes, duration_seconds = self._axes, reported.edge_seconds[-1]
         self._canvas.restore_region(self._background)
         axes.set_xlim(0, duration_seconds)

@@ -24,6 +24,8 @@ class Truth:
 
 @dataclass(frozen=True, eq=False)
 class ReportedVideo:
+    """A video with its scores, its events and what the page says of it."""
+
     video: Video
     scores: VideoScores
     events: Sequence[Event] = ()
@@ -66,28 +68,30 @@ class ReportedVideo:
         return self.edge_frames.astype(float)  # or `np.interp` would convert them for every event
 
     def seconds_at(self, frames: Sequence[int] | np.ndarray) -> np.ndarray:
-        """Exact at the snippets' edges, and so at those of events."""
+        """Return the times of frames. They are exact at the snippets' edges, and so at those of events."""
         return np.interp(frames, self._float_edge_frames, self.edge_seconds)
 
     def span_seconds(self, part: Event | Truth) -> list[float]:
+        """Return when `part` starts and ends."""
         return self.seconds_at([part.start_frame, part.end_frame]).tolist()
 
     def peak(self, part: Event | Truth | None = None) -> tuple[int, float]:
-        """The first frame of `part`, or of the video, with its highest score, and that score."""
+        """Return the first frame of `part`, or of the video, with its highest score, and that score."""
         start, end = (part.start_frame, part.end_frame) if part else (0, self.scores.timeline.frame_count)
         first = np.searchsorted(self.edge_frames, start, side="right") - 1
         snippet = first + self.scores.scores[first : np.searchsorted(self.edge_frames, end)].argmax()
         return max(int(self.edge_frames[snippet]), start), float(self.scores.scores[snippet])
 
     def strongest(self, count: int) -> list[Event]:
+        """Return the `count` events with the highest peaks, the highest first."""
         return sorted(self.events, key=lambda event: -event.peak_score)[:count]
 
     def steps(self, most: int) -> np.ndarray:
-        """The first snippets of at most `most` runs, for `np.maximum.reduceat`, which keeps every peak."""
+        """Cut the snippets into at most `most` runs and return their starts, for `np.maximum.reduceat`."""
         snippets = len(self.scores.scores)
         return np.arange(0, snippets, -(-snippets // most))
 
 
 def as_text(name: str) -> str:
-    """A name on one line. A file's may hold control characters, or bytes that are not UTF-8."""
+    """Put a name on one line. A file's may hold control characters, or bytes that are not UTF-8."""
     return "".join(" " if character < " " else character for character in escaped(name))

@@ -70,6 +70,7 @@ class Outcome(BaseModel):
         return "finetuned" if self.finetuning and self.finetuning.epoch else "frozen"
 
     def to_json(self) -> dict[str, Any]:
+        """Return the outcome as plain values, ready for JSON."""
         steps = self.finetuning.steps if self.finetuning else 0
         return {**self.model_dump(), "backbone": self.backbone, "backbone_steps": steps}
 
@@ -92,6 +93,7 @@ class RunRecord(BaseModel):
 
     @classmethod
     def read(cls, run: Path) -> "RunRecord":
+        """Read the record in a run's folder, and refuse one that is missing, damaged or too new."""
         path = run / RECORD_FILE
         if not path.is_file():
             raise InputError(
@@ -128,9 +130,11 @@ class RunRecord(BaseModel):
         return areas.pop()
 
     def head_inputs(self, texts: Tensor | None) -> HeadInputs:
+        """Return what the run's head is built from, besides its config."""
         return HeadInputs(self.dim, len(self.classes), texts, self.aligned, self.text_temperature)
 
     def write(self, run: Path) -> None:
+        """Write the record into a run's folder."""
         values = self.model_dump() | {"config": self.config.model_dump(mode="json")}
         # Python's own writer escapes a file name that is not UTF-8, which pydantic's refuses.
         write_bytes(run / RECORD_FILE, json.dumps(values, indent=1).encode())
@@ -176,6 +180,7 @@ def build_head(config: TrainConfig, inputs: HeadInputs) -> Head:
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    """Write tensors from any device as a safetensors file."""
     # They are copied because safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     write_bytes(path, safetensors.torch.save(copies))

@@ -49,5 +49,6 @@ class Curves:
         write_bytes(self._run / METRICS_FILE, "".join(lines).encode())
 
     def close(self) -> None:
+        """Close the TensorBoard log, if one was opened."""
         if self._rows:
             self._board.close()

@@ -47,6 +47,7 @@ class Training:
     """Videos that could not be read and were left out."""
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
         counts = {"train_videos": self.train_videos, "val_videos": self.val_videos}
         return {"run": str(self.run), **self.outcome.to_json(), **counts, "failed": self.failed}
 

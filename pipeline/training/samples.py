@@ -84,6 +84,7 @@ class Samples:
         return self._read(number)[crop].to(self._device, copy=True)
 
     def batch_count(self, batch_size: int) -> int:
+        """Return the number of batches in an epoch."""
         return batches_per_epoch(len(self._videos) * self._store.crops, batch_size)
 
     def epoch(

@@ -88,6 +88,7 @@ class Stage(ABC):
 
 
 def batches_per_epoch(sample_count: int, batch_size: int) -> int:
+    """Return how many batches it takes to hold this many samples."""
     return math.ceil(sample_count / batch_size)
 
 

@@ -48,6 +48,7 @@ class UnitSyntax:
         return bool(self._kinds(headers) & ({19, 20} if self.hevc else {5}))
 
     def has_sequence_parameters(self, headers: list[int]) -> bool:
+        """Say whether a packet with these `headers` holds a sequence parameter set."""
         return (33 if self.hevc else 7) in self._kinds(headers)
 
     def _kinds(self, headers: list[int]) -> set[int]:

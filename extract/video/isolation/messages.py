@@ -11,6 +11,8 @@ READY_LINE = b"lasvad decoder ready\n"
 
 @dataclass(frozen=True)
 class IndexRequest:
+    """Asks a decoder for a video's frame index."""
+
     path: Path
     fps: float | None
     stretch: bool
@@ -18,6 +20,8 @@ class IndexRequest:
 
 @dataclass(frozen=True)
 class ReadRequest:
+    """Asks a decoder for the frames of a span."""
+
     span: Span
     decoder: str
 

@@ -8,12 +8,14 @@ from ..layers import cosines
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
+    """Set a layer's weights and bias to zero, and return it."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
 
 
 def zeroed_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    """Make a linear layer whose output starts at zero."""
     return zeroed(nn.Linear(inputs, outputs, bias))
 
 

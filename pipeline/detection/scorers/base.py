@@ -41,6 +41,7 @@ class Scorer(ABC):
             yield replace(self.score(video.features, video.timeline), id=video.id)
 
     def find_events(self, scores: VideoScores, threshold: float) -> list[Event]:
+        """Turn a video's scores into events, by this scorer's settings."""
         return scores.find_events(self.classes, self.event_config, threshold)
 
     def settings(self) -> dict[str, Any]:
