@@ -45,10 +45,28 @@ def train_last_blocks(
         if not counted:
             raise WeightsError(f"{name} has no blocks to count; use --blocks all")
         if count <= len(counted):
-            later = order[order.index(counted[-count]) :]
+            first = counted[-count]
+            later = order[order.index(first) :]
             training = used & {weight for layer in later for weight in layer.parameters()}
+            training |= _later_loose_weights(network, first, run)
     for weight in network.parameters():
         weight.requires_grad_(weight in training)
+
+
+def _later_loose_weights(
+    network: nn.Module, first: nn.Module, run: Callable[[], Tensor]
+) -> set[nn.Parameter]:
+    """Find the weights that the modules around `first` hold themselves and use after it."""
+    around = [module for module in network.modules() if first in module.modules()]
+    loose = {weight for module in around for weight in module.parameters(recurse=False)}
+    if not loose:
+        return set()
+
+    def cut(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(value.detach() if isinstance(value, Tensor) else value for value in inputs)
+
+    with first.register_forward_pre_hook(cut):
+        return loose & _trace(network, run)[1]
 
 
 def _trace(network: nn.Module, run: Callable[[], Tensor]) -> tuple[list[nn.Module], set[nn.Parameter]]:

@@ -173,15 +173,16 @@ network = together(
 )
 hardware = together(network, choice("--decoder", "auto pyav decord nvdec", "auto by default."))
 fast = flag("--fast", "Approximate CLIP features, quicker on a CPU. They never mix with exact ones.")
+recipe_name = click.option(
+    "--recipe",
+    type=checked(_require_recipe),
+    metavar="NAME",
+    help=f"{', '.join(RECIPES)}, an open_clip MODEL/TAG, timm:NAME, hf:REPO, "
+    "pytorchvideo:NAME, a plugin's encoder, or a file. "
+    "By default an existing store's own, or else clip-whole.",
+)
 recipe = together(
-    click.option(
-        "--recipe",
-        type=checked(_require_recipe),
-        metavar="NAME",
-        help=f"{', '.join(RECIPES)}, an open_clip MODEL/TAG, timm:NAME, hf:REPO, "
-        "pytorchvideo:NAME, a plugin's encoder, or a file. "
-        "By default an existing store's own, or else clip-whole.",
-    ),
+    recipe_name,
     click.option("--crops", type=click.Choice([1, 3, 5, 10]), help="Instead of the recipe's."),
     click.option(
         "--stride-seconds",
@@ -208,6 +209,7 @@ scorer = together(
     normal,
     fps,
     area,
+    recipe_name,
     fast,
     click.option(
         "--threshold", type=click.FloatRange(0, 1), metavar="SCORE", help="Events must pass this score."

@@ -21,6 +21,7 @@ from ...data.files.atomic import PathLike
 from ...data.store.shard import VideoFeatures
 from ...extract.engine.messages import Failure
 from ...extract.engine.runner import Progress, encode_videos
+from ...extract.recipe import RecipeLike
 from ...extract.runtime import Runtime
 from ...extract.sequential import encode_frames
 from ...extract.video.memory import FramesInMemory, FramesLike
@@ -62,7 +63,7 @@ class Detector:
     """Finds events with a trained run, or, without `model`, from class descriptions alone.
 
     `classes` is a list of names, the same joined by commas, or a file of descriptions.
-    Descriptions score features of the default recipe, approximate if `fast`, or of the recipe of `store`.
+    Descriptions score the features of `recipe`, approximate if `fast`. By default it is that of `store`.
     `threshold` replaces the anomaly score above which an event is reported.
     `region` zooms in on a part of the frame, and `ignore` blanks parts out. A video that is given no region
     gets the area that all of the run's videos had.
@@ -76,6 +77,7 @@ class Detector:
         store: PathLike | None = None,
         region: RegionLike | None = None,
         ignore: IgnoreLike | None = None,
+        recipe: RecipeLike | None = None,
         fast: bool | None = None,
         threshold: float | None = None,
         weights: PathLike | None = None,
@@ -87,6 +89,8 @@ class Detector:
             raise InputError(f"the threshold is {threshold}; use a score from 0 to 1")
         if model is not None and classes is not None:
             raise InputError(f"{model}: a run has its own classes; give --model or --classes, not both")
+        if model is not None and recipe is not None:
+            raise InputError(f"{model}: a run has its own recipe; give --model or --recipe, not both")
         self._region, self._ignore = parse_region(region), parse_ignore(ignore)
         runtime = Runtime(weights, device, decoder, progress)
         self.record = None if model is None else RunRecord.read(Path(model))
@@ -94,7 +98,7 @@ class Detector:
         self._has_told_run_area = False
         if model is None or self.record is None:
             names, own = _read_classes(classes)
-            self.source = _source_with_texts(store, fast, runtime)
+            self.source = _source_with_texts(store, recipe, fast, runtime)
             self.scorer = _zero_shot_scorer(self.source, names, own)
         else:
             self.source, self.scorer = _load_run(Path(model), self.record, runtime)
@@ -227,15 +231,20 @@ def _load_run(run: Path, record: RunRecord, runtime: Runtime) -> tuple[FeatureSo
     return source, scorer
 
 
-def _source_with_texts(store: PathLike | None, fast: bool | None, runtime: Runtime) -> FeatureSource:
+def _source_with_texts(
+    store: PathLike | None, recipe: RecipeLike | None, fast: bool | None, runtime: Runtime
+) -> FeatureSource:
     stored = None if store is None else open_store(store)
     if stored is not None and (stored.shards or stored.damaged_shards):
         source = FeatureSource.of_store(stored, runtime)
+        if recipe is not None:
+            asked = chosen_recipe(recipe, runtime.weights, stored.spec, fast=fast)
+            stored.require_recipe(FeatureSource.of_recipe(asked, runtime).recipe)
     else:
-        source = FeatureSource.of_recipe(chosen_recipe(None, runtime.weights, fast=fast), runtime)
+        source = FeatureSource.of_recipe(chosen_recipe(recipe, runtime.weights, fast=fast), runtime)
     if not source.aligned:
         raise InputError(
-            f"{store or runtime.weights}: descriptions can score only the features of an encoder with a text "
+            f"{recipe or store or runtime.weights}: descriptions can score only the features of an encoder with a text "
             "tower, such as CLIP; pass a trained --model"
         )
     return source

@@ -1,7 +1,7 @@
 """`detect`: videos in, events and scores out."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,7 @@ def detect(
     fps: float | None = None,
     region: RegionLike | None = None,
     ignore: IgnoreLike | None = None,
+    recipe: PathLike | Mapping[str, Any] | None = None,
     fast: bool | None = None,
     threshold: float | None = None,
     clips: bool = False,
@@ -88,6 +89,7 @@ def detect(
         model,
         classes=classes,
         store=store,
+        recipe=recipe,
         fast=fast,
         threshold=threshold,
         weights=weights,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import version
@@ -46,6 +46,7 @@ def evaluate(
     fps: float | None = None,
     region: RegionLike | None = None,
     ignore: IgnoreLike | None = None,
+    recipe: PathLike | Mapping[str, Any] | None = None,
     fast: bool | None = None,
     split: str | None = None,
     protocol: str = "lasvad",
@@ -84,6 +85,7 @@ def evaluate(
                 classes,
                 videos,
                 store=store,
+                recipe=recipe,
                 fast=fast,
                 threshold=threshold,
                 weights=weights,

@@ -18,7 +18,7 @@ from helpers.videos import numbered_frame, write_video
 
 from lasvad.data import read_dataset
 from lasvad.data.interchange.formats import LAYOUTS
-from lasvad.extract.recipe import Recipe, load_recipe, shipped_recipes
+from lasvad.extract.recipe import Recipe, shipped_recipes
 from lasvad.extract.video.probe import DECODERS
 from lasvad.models.heads.registry import HEADS
 from lasvad.models.weights.downloads import PUBLISHED
@@ -161,6 +161,7 @@ def test_one_unreadable_video_does_not_stop_the_others(lasvad, tiny):
         ("train v.mp4 -o r", "no label for v.mp4"),
         ("train v.mp4 -o r --epochs 0", "'--epochs': 0 is not in the range"),
         ("detect v.mp4 --model .", ".: no run here"),
+        ("detect v.mp4 --model . --recipe clip", "a run has its own recipe"),
         ("detect v.mp4 --model . --model ..", "--model is given 2 times"),
         ("detect v.mp4 --store .", "no feature store here, but v.mp4"),
         ("extract v.mp4 -o s --recipe tacnet --crops 3", "3 crops would repeat one another"),
@@ -273,14 +274,10 @@ def test_a_video_network_feeds_each_head(lasvad, videos, head):
     ]
 
 
-def test_detect_spares_the_users_files_and_its_own_inputs(lasvad, tiny, monkeypatch):
+def test_detect_spares_the_users_files_and_its_own_inputs(lasvad, tiny):
     write_video(Path("site/fire/v.mp4"))
     recipe = ["--recipe", tiny["recipe"], "--weights", "random"]
-    monkeypatch.setattr(
-        "lasvad.pipeline.detection.detector.chosen_recipe",
-        lambda *_, fast: load_recipe(tiny["recipe"], fast=fast),
-    )
-    detect = ["detect", "-o", "site/fire", "--weights", "random", "--threshold", 0, "--classes", "fire"]
+    detect = ["detect", "-o", "site/fire", *recipe, "--threshold", 0, "--classes", "fire"]
     Path("bad.mp4").write_text("<html>")
     lasvad(*detect, "bad.mp4", status=2)
     Path("site/fire/events.csv").write_text("mine")
