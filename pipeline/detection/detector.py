@@ -244,8 +244,8 @@ def _source_with_texts(
         source = FeatureSource.of_recipe(chosen_recipe(recipe, runtime.weights, fast=fast), runtime)
     if not source.aligned:
         raise InputError(
-            f"{recipe or store or runtime.weights}: descriptions can score only the features of an encoder with a text "
-            "tower, such as CLIP; pass a trained --model"
+            f"{recipe or store or runtime.weights}: descriptions can score only the features of an encoder "
+            "with a text tower, such as CLIP; pass a trained --model"
         )
     return source
 
