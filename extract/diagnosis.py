@@ -1,6 +1,5 @@
 """`doctor`: which devices, decoders and weights work on this machine, found by trying them."""
 
-import importlib.metadata
 import os
 import platform
 import warnings
@@ -11,6 +10,7 @@ from functools import partial
 import torch
 
 from ..data.errors import InputError
+from ..data.versions import installed_version
 from ..models.encoders.registry import find_encoder, plugin_encoders
 from .devices import resolve_device, resolve_devices
 from .extractor import FeatureExtractor
@@ -59,15 +59,8 @@ def doctor(*, device: str = "auto", download: bool = False) -> Diagnosis:
     }
     with weights_errors():
         weights |= {name: _tried(partial(_plugin, name, chosen, download)) for name in plugin_encoders()}
-    versions = {"python": platform.python_version(), **{name: _version(name) for name in _PACKAGES}}
+    versions = {"python": platform.python_version(), **{name: installed_version(name) for name in _PACKAGES}}
     return Diagnosis(versions, devices, decoders, weights)
-
-
-def _version(package: str) -> str | None:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return None
 
 
 def _tried(attempt: Callable[[], str]) -> Check:

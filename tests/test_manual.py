@@ -41,7 +41,7 @@ def small_networks(tiny):
     shipped = copy.deepcopy(recipe.shipped_recipes())
     small = {"pretrained": "random", "short_side": 32, "crop_size": 32}
     shipped["clip"] = small | {"encoder": "tiny-clip"}
-    shipped["vadclip"] |= small
+    shipped["vadclip"] |= small | {"short_side": 36}
     shipped["c3d"] = small | {"base": "xd", "crops": 1, "segments": 2}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recipe, "shipped_recipes", lambda: shipped)

@@ -7,7 +7,6 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +19,7 @@ from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
 from ...data.files.ownership import locked
 from ...data.timeline import DEFAULT_FPS
+from ...data.versions import installed_version
 from .cases import is_unnamed, join
 from .folder import OutputFolder
 from .metrics import measure
@@ -114,7 +114,7 @@ def evaluate(
             scorer=scored.settings,
             protocol=rules.name,
             resamples=resamples,
-            version=version("lasvad"),
+            version=installed_version("lasvad"),
         )
         warnings = _warnings(result, listed, scored)
         for warning in warnings:

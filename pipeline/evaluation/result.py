@@ -86,7 +86,7 @@ class Evaluated:
     """The settings that decided the scores and the events."""
     protocol: str
     resamples: int
-    version: str
+    version: str | None
     """Of lasvad."""
 
 

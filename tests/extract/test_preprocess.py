@@ -106,7 +106,7 @@ def test_real_clip_matches_pyav_pillow_and_open_clip(shared, tmp_path):
 
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", pretrained="openai")
     videos = [v for v in read_dataset(shared / "data/cctv/manifest.csv") if v.frame_count < 400]
-    store = extract(videos, tmp_path, device="cpu", progress=False).store
+    store = extract(videos, tmp_path, recipe="clip", device="cpu", progress=False).store
     encoder = FeatureExtractor(load_recipe("clip"), device="cpu")
     assert len(videos) == 2
     for video in videos:

@@ -146,7 +146,7 @@ def test_events_given_as_times_use_the_videos_own_rate(tmp_path):
         ({"a": np.ones(7)}, "7 scores for 100 frames"),
         ({"a": np.full(100, np.nan)}, "NaN"),
         ({"a": np.ones((100, 3))}, r"shaped \(frames,\)"),
-        ({"a": np.array([print], object)}, "plain arrays"),
+        ({"a": np.array([len], object)}, "plain arrays"),
         ({"other": np.ones(100)}, "a is missing"),
     ],
 )
