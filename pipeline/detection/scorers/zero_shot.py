@@ -42,7 +42,7 @@ class ZeroShotConfig:
     noise_change: float = 0.1
     """About the distance that compression alone puts between unit features, so less says little."""
     usual_seconds: float = 300.0
-    alarm_evidence: float = 2.9
+    alarm_evidence: float = 2.7
     """The evidence that scores 0.5."""
     evidence_per_logit: float = 0.5
     causal: bool = False
