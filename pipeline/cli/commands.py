@@ -19,6 +19,12 @@ from . import options as shared
 from . import summaries
 
 _FAILURES_SHOWN = 30
+_set_option = click.option(
+    "--set",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Any setting, such as learning_rate=1e-3 or lasvad.acc=off. May be repeated.",
+)
 
 
 def _numbers(text: str) -> list[int]:
@@ -103,6 +109,7 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="0 by default.")
 @shared.choice("--preset", "ucf-crime xd-violence shanghaitech tacnet", "A paper's settings.")
 @click.option("--config", type=shared.FILE, help="Settings, in YAML or JSON.")
+@_set_option
 @click.option(
     "--descriptions", type=shared.FILE, help="Your own descriptions of the classes, in YAML or JSON."
 )
@@ -113,7 +120,12 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @shared.reporting
 def train_command(as_json: bool, **options: Any) -> None:
     """Train a detector. The same command again resumes it."""
-    result = pipeline.train(**_given(options))
+    options = _given(options)
+    if assignments := options.pop("set", None):
+        from ..run.overrides import training_config
+
+        options["config"] = training_config(assignments, options)
+    result = pipeline.train(**options)
     if _follows():
         sys.exit(0)  # torchrun would take a status of 1 for a crash, and stop the process that reports
     _finish(summaries.training(result), result.to_json(), as_json, result.failed)
