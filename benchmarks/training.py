@@ -53,7 +53,7 @@ def main() -> None:
             head = build_head(
                 config, HeadInputs(512, len(CLASSES), torch.randn(len(CLASSES), 2, 512), aligned=True)
             ).to(device)
-            samples = Samples(store, videos, CLASSES, config.max_steps, device, cache_gb)
+            samples = Samples(store, videos, CLASSES, config, device, cache_gb)
             clock = []
 
             def validate(_: object, clock: list[float] = clock) -> Validation:

@@ -30,13 +30,17 @@ class Augmentation:
     brightness: float = 1.0
     contrast: float = 1.0
     crop: int = 0
+    start_snippet: int | None = None
+    """Where a longer video's `segments` consecutive clips begin. Unset: they are spread over all of it."""
 
     def clips(self, planned: Sample, recipe: Recipe) -> np.ndarray:
-        """Draw one planned clip from each stretch of the video: (at most `segments`, clip_frames)."""
+        """Choose among the planned clips, and move them on: (at most `segments`, clip_frames)."""
         filled_count = int((planned.clips[:, 0] != BLACK).sum())
         count = min(max(filled_count, self.segments), len(planned.clips))
         snippets = np.arange(count)
-        if count > self.segments:
+        if count > self.segments and self.start_snippet is not None:
+            snippets = min(self.start_snippet, count - self.segments) + np.arange(self.segments)
+        elif count > self.segments:
             edges = np.arange(self.segments + 1) * count // self.segments
             snippets = np.random.default_rng(self.seed).integers(edges[:-1], edges[1:])
         clips = planned.clips[snippets]

@@ -27,6 +27,8 @@ from ...models.heads.registry import HEADS
 from ..detection.events import EventConfig
 
 DEFAULT_HEAD = "lasvad"
+EARLIER_BEHAVIOUR: dict[str, Any] = {"best_crop": False, "long_videos": "pooled"}
+"""What a run did if it does not record these settings. New runs do otherwise."""
 
 
 class _Section(BaseModel):
@@ -107,7 +109,11 @@ class CommonConfig(_Section):
     gradient_norm_limit: PositiveFloat = 5.0
     average_weights: bool = True
     max_steps: int = Field(default=256, ge=2, le=1024)
-    """Training pools longer videos to this many steps; scoring reads them in chunks of it."""
+    """The most steps that a head sees at once. Scoring reads longer videos in chunks of it."""
+    long_videos: Literal["windows", "pooled"] | None = None
+    """Whether a longer video trains on a window of its snippets or on all, averaged. Unset: windows."""
+    searched_windows: int = Field(default=4, ge=2)
+    """The most windows of a video that a step scores, to train on the highest."""
     best_crop: bool | None = None
     """Whether a snippet scores as its most anomalous crop, not their mean. Unset: if they were extracted."""
     standardise_videos: PositiveInt = 128
@@ -185,6 +191,12 @@ def load_config(config: ConfigLike | None = None, preset: str | None = None, **o
     return TrainConfig.model_validate(values)
 
 
+def as_begun(config: TrainConfig, earlier: TrainConfig) -> TrainConfig:
+    """Fill in the unset settings whose defaults have changed, so that a run goes on as it began."""
+    unset = [name for name in EARLIER_BEHAVIOUR if getattr(config, name) is None]
+    return config.model_copy(update={name: getattr(earlier, name) for name in unset})
+
+
 def resolve_config(
     config: TrainConfig, sample_count: int, aligned: bool, backbone_learning_rate: float
 ) -> TrainConfig:
@@ -205,6 +217,7 @@ def resolve_config(
     values = {name: getattr(config, name) for name in CommonConfig.model_fields}
     values["epochs"] = config.epochs or epochs
     values["learning_rate"] = config.learning_rate or learning_rate
+    values["long_videos"] = config.long_videos or "windows"
     values["backbone"] = config.backbone.model_copy(update=backbone)
     values[config.head] = config.head_config
     return TrainConfig.model_validate(values)

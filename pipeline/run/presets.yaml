@@ -5,6 +5,7 @@ ucf-crime: &paper
   batch_size: 64
   learning_rate: 2.0e-5
   average_weights: false
+  long_videos: pooled
   best_crop: false
   lasvad: &head
     width: 512
@@ -46,6 +47,7 @@ tacnet:
   decay_epochs: [20, 30, 40]
   average_weights: false
   max_steps: 32
+  long_videos: pooled
   tacnet:
     input_dropout: 0.0
     motion: false

@@ -21,7 +21,7 @@ from ...models.heads.base import CLIP_TEXT_TEMPERATURE, Head, HeadInputs
 from ...models.heads.registry import HEADS
 from ...models.weights.checkpoints import WeightsError, load_strictly, read_checkpoint
 from ...models.weights.runs import RECORD_FILE
-from .config import DEFAULT_HEAD, CommonConfig, TrainConfig
+from .config import DEFAULT_HEAD, EARLIER_BEHAVIOUR, CommonConfig, TrainConfig
 from .leakage import SeenVideo
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,7 @@ class RunRecord(BaseModel):
 def _recorded_config(values: dict[str, Any], path: Path) -> TrainConfig:
     """Read a run's settings. The section of a head that is not registered stays as it was written."""
     head = str(values.get("head", DEFAULT_HEAD))
-    common: dict[str, Any] = {"best_crop": False}  # what a run that does not record it did
+    common: dict[str, Any] = dict(EARLIER_BEHAVIOUR)
     sections: dict[str, Any] = {}
     for name, value in values.items():
         if name in CommonConfig.model_fields or not isinstance(value, dict):

@@ -30,6 +30,7 @@ from ..run.record import FINETUNE_CHECKPOINT_FILE, RunRecord
 from .selection import chosen_finetuning_epoch
 from .stage import Batch, Stage, balanced_batches, batches_per_epoch, label_matrix
 from .validation import Validation, Validator
+from .windows import start_near_peak
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +88,18 @@ class FinetuneStage(Stage):
         self._labels = label_matrix(videos, list(record.classes))
         self._recipe, self._decoder, self._validator = encoder.recipe, decoder, validator
         self._known: dict[str, Source] = {}
+        self._frozen_scores: dict[str, np.ndarray] = {}
+        """Of the videos that train on a window, (snippets,) by id."""
+        # A recipe that pools is scored on segments of the whole video, so its clips stay spread over it.
+        if record.config.long_videos == "windows" and self._recipe.pooling == "none":
+            self._frozen_scores = self._score_long_videos()
+
+    def _score_long_videos(self) -> dict[str, np.ndarray]:
+        """Score the stored features of the training videos that have more snippets than a sample."""
+        store, steps = self._validator.store, self._config.segments
+        ids = [video.id for video in self._videos if store.entries[video.id].snippet_count > steps]
+        scored = self._validator.score(self._frozen_head, (store[video_id] for video_id in ids))
+        return {video.id: video.scores for video in scored}
 
     def _as_watched(self, videos: Sequence[Video]) -> list[Video]:
         """Give each video the area of its frozen features, which may have come from a store."""
@@ -111,7 +124,7 @@ class FinetuneStage(Stage):
     def _requests(self, numbers: list[int], random: np.random.Generator) -> dict[Request, int]:
         """Return what this process must decode of a batch of videos, each with its video's number."""
         # Drawn for every video, readable or not, so that one's failure changes nothing for the others.
-        augmentations = [draw_augmentation(self._config, self._recipe.crops, random) for _ in numbers]
+        augmentations = [self._augmentation(self._videos[number], random) for number in numbers]
         share = self.ranks.share(len(numbers))
         requests = {}
         for place in range(share.start, share.end):
@@ -119,6 +132,13 @@ class FinetuneStage(Stage):
             if video.id not in self.failed:
                 requests[Request(video, augmentations[place], self._known.get(video.id))] = numbers[place]
         return requests
+
+    def _augmentation(self, video: Video, random: np.random.Generator) -> Augmentation:
+        augmentation = draw_augmentation(self._config, self._recipe.crops, random)
+        if video.id not in self._frozen_scores:
+            return augmentation
+        start = start_near_peak(self._frozen_scores[video.id], self._config.segments, random)
+        return replace(augmentation, start_snippet=start)
 
     def _batch(self, numbers: dict[Request, int], clips: Clips) -> Batch | None:
         attempts = []

@@ -74,9 +74,7 @@ class Fitting:
     def _frozen_stage(self, validator: Validator, cache_gb: float | None) -> FrozenStage:
         record, config, device = self.record, self.record.config, self.source.device
         texts = self.source.class_texts(record.classes) if config.head_class.needs_texts else None
-        samples = Samples(
-            self.store, self.train_videos, list(record.classes), config.max_steps, device, cache_gb
-        )
+        samples = Samples(self.store, self.train_videos, list(record.classes), config, device, cache_gb)
         head = build_head(config, record.head_inputs(texts))
         head.to(device).fit_inputs(*samples.overview(config.standardise_videos))
         try:

@@ -34,6 +34,7 @@ class FrozenStage(Stage):
         assert config.epochs and config.learning_rate
         super().__init__(head, ranks, config.epochs, samples.batch_count(config.batch_size))
         self.graphable = head.graphable
+        self.notes = samples.search.best_starts
         self.remedy = f"a learning_rate below {config.learning_rate}"
         self._samples, self._validate = samples, validate
         self._config, self._learning_rate = config, config.learning_rate
@@ -53,7 +54,7 @@ class FrozenStage(Stage):
         return [rate, self._config.calibration.learning_rate]
 
     def batches(self, random: np.random.Generator, skipped: int) -> Generator[Batch]:
-        return self._samples.epoch(self._config.batch_size, random, skipped, self.ranks)
+        return self._samples.epoch(self.head, self._config.batch_size, random, skipped, self.ranks)
 
     def backward(self, scale: Callable[[Tensor], Tensor], *inputs: Tensor) -> dict[str, Tensor]:
         terms = self.losses(*inputs)

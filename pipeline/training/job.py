@@ -25,7 +25,7 @@ from ...extract.recipe import RecipeLike
 from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
 from ..features import FeatureSource, open_store, readable
-from ..run.config import ConfigLike, TrainConfig, load_config, resolve_config
+from ..run.config import ConfigLike, TrainConfig, as_begun, load_config, resolve_config
 from ..run.leakage import seen_videos
 from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
 from .fitting import Fitting
@@ -117,9 +117,8 @@ def train(
 
     with ExitStack() as stack:
         earlier = ranks.from_lead(lambda: stack.enter_context(claim_run(run)))
-        if earlier and settings.best_crop is None:  # it goes on as it began, whatever new runs do
-            settings = settings.model_copy(update={"best_crop": earlier.config.best_crop})
         if earlier:
+            settings = as_begun(settings, earlier.config)
             require_same_areas(run, earlier, _asked_areas(split.train + split.val, stored))
             _require_same_request(run, earlier, settings, classes, source, stored)
         extraction = _gather(source, split.train + split.val, stored, cache, earlier is not None, ranks)

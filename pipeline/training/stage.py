@@ -60,6 +60,8 @@ class Stage(ABC):
         """Everything that changes."""
         self.failed: dict[str, str] = {}
         """Videos that could not be read, and are left out for the rest of the run."""
+        self.notes: dict[str, Any] = {}
+        """Whatever else resuming needs, ready for JSON. It is restored in place."""
         self.losses = ranks.parallel(_Losses(head), find_unused_parameters=True)
 
     @abstractmethod

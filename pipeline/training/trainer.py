@@ -226,6 +226,7 @@ class Trainer:
             "best_epoch": self._best_epoch,
             "steps": self._steps,
             "failed": self._stage.failed,
+            "stage": self._stage.notes,
             "scaler": self._scaler.state_dict(),
             "device": self._device.type,
         }
@@ -238,6 +239,7 @@ class Trainer:
         random_state, notes = load_checkpoint(self._path, self._models, self._optimiser)
         self._history, self._best_epoch, self._steps = notes["history"], notes["best_epoch"], notes["steps"]
         self._stage.failed |= notes["failed"]
+        self._stage.notes.update(notes.get("stage", {}))  # a released run's checkpoint has none
         if notes["device"] == self._device.type:  # another kind of device has other random numbers anyway
             self._random_state = random_state
         else:
