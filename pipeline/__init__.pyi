@@ -11,5 +11,6 @@ from .interchange import import_features as import_features
 from .interchange import manifest as manifest
 from .run.config import TrainConfig as TrainConfig
 from .run.inspection import inspect as inspect
+from .training.curves import Epoch as Epoch
 from .training.job import Training as Training
 from .training.job import train as train

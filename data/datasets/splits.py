@@ -17,15 +17,18 @@ _DRAWS = 200
 
 
 def training_split(
-    videos: Sequence[Video], source: str, val_fraction: float, seed: int
+    videos: Sequence[Video], source: str, val_fraction: float, seed: int, train_on_val: bool = False
 ) -> tuple[list[Video], list[Video]]:
-    """Choose the training and validation videos, in id order. Those without a split may be either."""
+    """Choose the training and validation videos, in id order. Those without a split may be either.
+
+    A `val_fraction` of 0 gives no validation videos.
+    """
     usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
     if not usable:
         raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
     require_labels(usable, source)
-    train = [video for video in usable if video.split != "val"]
-    val = [video for video in usable if video.split == "val"]
+    train = [video for video in usable if video.split != "val" or train_on_val]
+    val = [video for video in usable if video.split == "val" and not train_on_val]
     require_both_kinds(train, source, "training")
     test = [video for video in videos if video.split == "test"]
     if test and all(video.labels == () for video in test) and any(video.split is None for video in train):
@@ -34,6 +37,10 @@ def training_split(
             "for a benchmark's own split, use `lasvad manifest`",
             source,
         )
+    if not val_fraction:
+        if val:
+            log.warning("%s: its %d val rows are not used; train_on_val=true trains on them", source, len(val))
+        return train, []
     if not val:
         return _hold_out(train, source, val_fraction, seed)
     require_both_kinds(val, source, "validation")

@@ -111,6 +111,8 @@ def comparison(result: Comparison) -> str:
 def training(result: Training) -> str:
     """Say which epoch was kept, how it validated, and what its threshold rests on."""
     outcome = result.outcome
+    if outcome.threshold_set_on == "training":
+        return _unvalidated_training(result)
     kept = (
         f"Kept epoch {outcome.epoch}" if outcome.epoch else "No epoch beat the untrained head, which is kept"
     )
@@ -143,6 +145,17 @@ def training(result: Training) -> str:
     if hours < 1:  # new footage passes the highest of these scores about once in as much time
         lines.append(f"  That is little to go by: new footage may raise {rate + 1 / hours:,.0f} an hour.")
     return "\n".join(lines)
+
+
+def _unvalidated_training(result: Training) -> str:
+    outcome = result.outcome
+    last = f"{outcome.finetuning.epoch} of finetuning" if outcome.finetuning else outcome.epoch
+    return (
+        f"{result.run}: trained on {result.train_videos} videos, with no validation\n"
+        f"Kept the last epoch, {last}\n"
+        f"  {'alarm threshold':<24}{outcome.threshold:.4f}  (set on the training videos)\n"
+        "  The model has seen those, so expect more false alarms on new footage; `evaluate` measures them."
+    )
 
 
 def evaluation(result: Evaluation) -> str:

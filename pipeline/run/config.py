@@ -120,9 +120,12 @@ class CommonConfig(_Section):
     """How many training videos the features' mean and spread are measured on."""
     calibration: CalibrationConfig = CalibrationConfig()
     selection: SelectionConfig = SelectionConfig()
-    val_fraction: float = Field(default=0.2, gt=0, lt=1)
+    val_fraction: float = Field(default=0.2, ge=0, lt=1)
+    """The share that is held out where no row is `val`. With 0 nothing is validated, nor selected."""
+    train_on_val: bool = False
+    """Whether `val` rows count as training rows."""
     false_alarms_per_hour: NonNegativeFloat = 3.0
-    """The most that the alarm threshold allows on normal validation video."""
+    """The most that the alarm threshold allows on the normal videos that set it."""
     threshold: ThresholdConfig = ThresholdConfig()
     checkpoint_seconds: NonNegativeFloat | None = None
     """The time between checkpoints. Unset: as often as costs little."""
@@ -144,6 +147,11 @@ class TrainConfig(CommonConfig):
         values = _with_chosen_section(values)
         checked = _every_setting().model_validate(values)
         return {name: getattr(checked, name) for name in values}
+
+    @property
+    def validates(self) -> bool:
+        """Whether validation videos choose the epoch and set the threshold."""
+        return self.val_fraction > 0
 
     @property
     def head_class(self) -> type[Head]:

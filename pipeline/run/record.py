@@ -3,7 +3,7 @@
 import json
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import safetensors.torch
 import torch
@@ -60,8 +60,10 @@ class Outcome(BaseModel):
     threshold: float
     """The anomaly score above which an event is reported."""
     false_alarms_per_hour: float
-    """At that threshold, on the `normal_hours` of validation video that set it."""
+    """At that threshold, on the `normal_hours` of video that set it."""
     normal_hours: float
+    threshold_set_on: Literal["validation", "training"] = "validation"
+    """A run that has no validation videos sets it on its training videos, and has no figures."""
     finetuning: Finetuning | None = None
 
     @property

@@ -1,6 +1,8 @@
-"""A run's losses and validation figures, as JSON lines and for TensorBoard."""
+"""A run's losses and validation figures: as JSON lines, for TensorBoard, and for a callback."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,14 +14,41 @@ if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
 
 EpochLog = dict[str, Any]
-"""One line of the metrics file: the `epoch`, its `train` losses and its `val` figures."""
+"""One line of the metrics file: the `epoch`, its `train` losses and its `val` figures, or null."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """What `train` tells `on_epoch` after each epoch."""
+
+    stage: str
+    """`train` on frozen features, then `finetune`."""
+    number: int
+    """From 1 in each stage. 0 is before any update."""
+    losses: dict[str, float]
+    """The mean over the epoch's steps of `loss`, and of whatever else the head logs."""
+    validation: dict[str, float]
+    """The figures that could be measured, and `loss`. Empty in a run without validation."""
+
+    @classmethod
+    def of(cls, stage: str, line: EpochLog) -> "Epoch":
+        figures = {**line["val"]["figures"], "loss": line["val"]["loss"]} if line["val"] else {}
+        measured = {name: value for name, value in figures.items() if value is not None}
+        return cls(stage, line["epoch"], dict(line["train"]), measured)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """All the numbers, under their names in TensorBoard: `train/loss`, `train-validation/auc`."""
+        losses = {f"{self.stage}/{name}": value for name, value in self.losses.items()}
+        figures = {f"{self.stage}-validation/{name}": value for name, value in self.validation.items()}
+        return losses | figures
 
 
 class Curves:
     """Collects the epochs of every stage, and writes them into the run's folder."""
 
-    def __init__(self, run: Path) -> None:
-        self._run = run
+    def __init__(self, run: Path, on_epoch: Callable[[Epoch], object] | None = None) -> None:
+        self._run, self._on_epoch = run, on_epoch
         self._rows: dict[str, list[EpochLog]] = {}
 
     @cached_property
@@ -37,11 +66,13 @@ class Curves:
         rows = self._rows.setdefault(stage, [])
         for row in history[len(rows) :]:
             rows.append({"stage": stage, **row})
-            validation = {**row["val"]["figures"], "loss": row["val"]["loss"]}
-            for group, values in ((stage, row["train"]), (f"{stage}-validation", validation)):
-                for name, value in values.items():
-                    if value is not None:
-                        self._board.add_scalar(f"{group}/{name}", value, row["epoch"])
+            for name, value in Epoch.of(stage, row).metrics.items():
+                self._board.add_scalar(name, value, row["epoch"])
+
+    def announce(self, stage: str) -> None:
+        """Give the stage's latest epoch to the callback."""
+        if self._on_epoch:
+            self._on_epoch(Epoch.of(stage, self._rows[stage][-1]))
 
     def save(self) -> None:
         """Write the metrics file."""
@@ -49,5 +80,5 @@ class Curves:
         write_bytes(self._run / METRICS_FILE, "".join(lines).encode())
 
     def close(self) -> None:
-        if self._rows:
+        if "_board" in vars(self):  # opening it would delete the earlier events
             self._board.close()

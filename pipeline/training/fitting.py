@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +30,7 @@ from ..run.record import (
     save_head,
     save_tensors,
 )
-from .curves import Curves
+from .curves import Curves, Epoch
 from .finetuning import FinetuneStage
 from .frozen import FrozenStage
 from .ranks import Ranks
@@ -53,7 +53,7 @@ class Fitting:
     val_videos: Sequence[Video]
     ranks: Ranks
 
-    def fit(self, cache_gb: float | None) -> Outcome:
+    def fit(self, cache_gb: float | None, on_epoch: Callable[[Epoch], object] | None) -> Outcome:
         """Train the head, then finetune if that is asked for, and write the run."""
         decoder, progress = self.source.runtime.decoder, self.source.runtime.progress
         run, record, config = self.run, self.record, self.record.config
@@ -61,8 +61,9 @@ class Fitting:
             log.warning(
                 "%d validation videos are copies of training videos: %s", len(copies), some_of(copies)
             )
-        validator = Validator(self.val_videos, self.store, list(record.classes), config, self.ranks)
-        with closing(Curves(run)) as curves:
+        threshold_videos = self.val_videos if config.validates else self.train_videos
+        validator = Validator(threshold_videos, self.store, list(record.classes), config, self.ranks)
+        with closing(Curves(run, on_epoch)) as curves:
             frozen = Trainer(self._frozen_stage(validator, cache_gb), config, run, curves).fit(progress)
             stage = tuned = None
             if config.finetune:
@@ -97,14 +98,15 @@ class Fitting:
             self._save_backbone(stage, tuned)
             if tuned.epoch:
                 kept = tuned
-        validation = kept.history[kept.epoch]
+        validation = kept.validation
         record.outcome = Outcome(
             epoch=frozen.epoch,
             validation=validation.figures,
-            untrained_validation=frozen.history[0].figures,
+            untrained_validation=frozen.figures_before,
             threshold=validation.threshold,
             false_alarms_per_hour=validation.false_alarms_per_hour,
             normal_hours=validation.normal_hours,
+            threshold_set_on="validation" if record.config.validates else "training",
             finetuning=finetuning,
         )
         save_head(run, cast(Head, kept.model["head"]))
@@ -115,13 +117,13 @@ class Fitting:
 
     def _finetuning_outcome(self, stage: FinetuneStage, tuned: Fit) -> Finetuning:
         if tuned.epoch:
-            finetuned = tuned.history[tuned.epoch]
+            finetuned = tuned.validation
         else:
             finetuned = max(tuned.history[1:], key=lambda validation: validation.sort_key)
         return Finetuning(
             epoch=tuned.epoch,
             steps=tuned.updates,
-            frozen_validation=tuned.history[0].figures,
+            frozen_validation=tuned.figures_before,
             finetuned_validation=finetuned.figures,
             frozen_weights_sha256=self.record.recipe["weights_sha256"],
             failed=stage.failed,

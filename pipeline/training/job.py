@@ -1,7 +1,7 @@
 """`train`: from labelled videos to a run folder."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +28,7 @@ from ..features import FeatureSource, open_store, readable
 from ..run.config import ConfigLike, TrainConfig, as_begun, load_config, resolve_config
 from ..run.leakage import seen_videos
 from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
+from .curves import Epoch
 from .fitting import Fitting
 from .folder import claim_run, require_same_areas, require_same_run
 from .ranks import Ranks, join
@@ -59,9 +60,15 @@ class _Split:
     train: list[Video]
     val: list[Video]
 
-    def require_both_kinds(self) -> None:
-        require_both_kinds(self.train, self.dataset_name, "readable training")
-        require_both_kinds(self.val, self.dataset_name, "readable validation")
+    def keeping(self, usable: Callable[[list[Video]], list[Video]]) -> "_Split":
+        """Keep the usable videos of each part, and refuse if either then lacks a kind."""
+        train = usable(self.train)
+        require_both_kinds(train, self.dataset_name, "readable training")
+        if not self.val:
+            return _Split(self.dataset_name, train, [])
+        val = usable(self.val)
+        require_both_kinds(val, self.dataset_name, "readable validation")
+        return _Split(self.dataset_name, train, val)
 
 
 def train(
@@ -90,6 +97,7 @@ def train(
     device: str = "auto",
     decoder: str = "auto",
     progress: bool = True,
+    on_epoch: Callable[[Epoch], object] | None = None,
 ) -> Training:
     """Train a detector into the folder `output`. The same call again resumes an interrupted run.
 
@@ -97,13 +105,15 @@ def train(
     Features come from `store`. Those that it lacks are extracted, by `recipe` if it is new or not given.
     `region` zooms in on a part of the frame, and `ignore` blanks parts out.
     With `finetune`, the backbone's last `blocks` then train with the head, from the raw videos.
+    `on_epoch` is called with each epoch's losses and validation figures.
     Under `torchrun`, every process makes this call and they share the work.
     """
     run, name = Path(output), dataset_name(dataset)
     cache = run / FEATURES_FOLDER
     settings = _settings(config, preset, blocks, head=head, finetune=finetune, epochs=epochs, seed=seed)
     videos = read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
-    split = _Split(name, *training_split(videos, name, settings.val_fraction, settings.seed))
+    parts = training_split(videos, name, settings.val_fraction, settings.seed, settings.train_on_val)
+    split = _Split(name, *parts)
     classes = _classes(split.train, descriptions, settings.head_class.needs_texts)
     stored = None if store is None else open_store(store)
     if weights is not None and Path(weights).is_dir():
@@ -131,9 +141,8 @@ def train(
         if earlier and earlier.outcome:
             outcome = earlier.outcome
         else:
-            outcome = Fitting(run, record, source, extraction.store, split.train, split.val, ranks).fit(
-                cache_gb
-            )
+            fitting = Fitting(run, record, source, extraction.store, split.train, split.val, ranks)
+            outcome = fitting.fit(cache_gb, on_epoch)
     ranks.finish()
 
     failed = dict(extraction.failed)
@@ -160,7 +169,7 @@ def _require_trainable(settings: TrainConfig, split: _Split, source: FeatureSour
     ranks.require_batch("backbone.batch_size", settings.backbone.batch_size, len(split.train))
     if "imported" in source.recipe or source.recipe.get("fast"):
         raise InputError("--finetune needs exact features that lasvad extracts, not imported or --fast ones")
-    _Split(split.dataset_name, _on_disk(split.train), _on_disk(split.val)).require_both_kinds()
+    split.keeping(_on_disk)
     source.encoder.require_finetunable(settings.backbone.blocks)
 
 
@@ -199,8 +208,7 @@ def _require_same_request(
 
 def _readable_split(split: _Split, extraction: Extraction, ranks: Ranks) -> _Split:
     """Leave out the videos that have no features, and refuse if too few remain."""
-    split = _Split(split.dataset_name, readable(split.train, extraction), readable(split.val, extraction))
-    split.require_both_kinds()
+    split = split.keeping(lambda videos: readable(videos, extraction))
     ranks.require_batch("the number of readable videos", len(split.train), len(split.train))
     return split
 

@@ -6,10 +6,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import torch
@@ -63,13 +63,21 @@ class Fit:
     model: nn.ModuleDict
     """With the weights of the chosen epoch."""
     epoch: int
+    validation: Validation
+    """The chosen epoch's. In a run without validation videos, it holds a threshold but no figures."""
     history: list[Validation]
+    """Every epoch's, from 0; empty in such a run."""
     updates: int
     """Optimiser steps that changed the last group of parameters."""
 
+    @property
+    def figures_before(self) -> dict[str, float | None]:
+        """The validation figures before the stage's first update."""
+        return self.history[0].figures if self.history else {}
+
 
 class Trainer:
-    """Trains a stage, with checkpoints, and keeps its best epoch.
+    """Trains a stage, with checkpoints, and keeps its best epoch, or without validation its last.
 
     Every epoch draws its randomness from the seed and its own number, so resuming changes nothing.
     """
@@ -104,23 +112,33 @@ class Trainer:
         if self._ranks.from_lead(self._path.exists):
             self._resume()
         else:
-            self._validate_epoch({})
+            self._end_epoch({})
             self._save()
         done = (len(self._history) - 1) * stage.batch_count + len(self._steps)
         title = f"{stage.name} on {self._device}"
         with progress_bar(title, stage.epochs * stage.batch_count, progress, done) as bar:
             for epoch in range(len(self._history), stage.epochs + 1):
-                self._validate_epoch(self._train_epoch(epoch, bar.update))
-                selection_score = self._validations()[self._best_epoch].selection_score
-                bar.set_postfix_str(
-                    f"epoch {epoch}/{stage.epochs}, best validation {selection_score:.3f}", refresh=False
-                )
+                self._end_epoch(self._train_epoch(epoch, bar.update))
+                bar.set_postfix_str(self._status(), refresh=False)
                 if epoch == stage.epochs or self._save_is_due(0):
                     self._save()
+                if self._ranks.leads:
+                    self._curves.announce(stage.name)
         self._graphed = None  # it refers back to this, which would keep the stage's features on the GPU
         last_group = self._optimiser.param_groups[-1]["params"]
         updates = max((int(self._optimiser.state[p].get("step", 0)) for p in last_group), default=0)
-        return Fit(self._models["best"], self._best_epoch, self._validations(), updates)  # type: ignore[arg-type]
+        best, history = cast(nn.ModuleDict, self._models["best"]), self._validations()
+        if history:
+            validation = history[self._best_epoch]
+        else:  # the stage judges on its training videos, whose figures would pass for validation
+            validation = replace(self._validate(best, self._best_epoch), figures={})
+        return Fit(best, self._best_epoch, validation, history, updates)
+
+    def _status(self) -> str:
+        status = f"epoch {len(self._history) - 1}/{self._stage.epochs}"
+        if history := self._validations():
+            status += f", best validation {history[self._best_epoch].selection_score:.3f}"
+        return status
 
     def _train_epoch(self, epoch: int, advance: Callable[[], object]) -> dict[str, float]:
         stage, random = self._stage, np.random.default_rng([self._config.seed, epoch])
@@ -195,20 +213,25 @@ class Trainer:
             f"good state; train into another folder with {self._stage.remedy}"
         )
 
-    def _validate_epoch(self, losses: dict[str, float]) -> None:
-        epoch = len(self._history)
-        validation = self._stage.validate(self._candidate, epoch)
+    def _validate(self, model: nn.ModuleDict, epoch: int) -> Validation:
+        validation = self._stage.validate(model, epoch)
         if not math.isfinite(validation.loss):
-            self._diverged("the validation scores stopped being finite")
-        self._history.append({"epoch": epoch, "train": losses, "val": asdict(validation)})
-        if self._stage.chosen_epoch(self._validations()) == epoch:
+            self._diverged("the scores stopped being finite")
+        return validation
+
+    def _end_epoch(self, losses: dict[str, float]) -> None:
+        """Validate and log the epoch, and keep its weights if it is the one to choose so far."""
+        epoch, validates = len(self._history), self._config.validates
+        validation = asdict(self._validate(self._candidate, epoch)) if validates else None
+        self._history.append({"epoch": epoch, "train": losses, "val": validation})
+        if not validates or self._stage.chosen_epoch(self._validations()) == epoch:
             self._best_epoch = epoch
             self._models["best"].load_state_dict(self._candidate.state_dict())
         if self._ranks.leads:
             self._curves.update(self._stage.name, self._history)
 
     def _validations(self) -> list[Validation]:
-        return [Validation(**epoch["val"]) for epoch in self._history]
+        return [Validation(**epoch["val"]) for epoch in self._history if epoch["val"]]
 
     def _save_is_due(self, least_seconds: float) -> bool:
         wait_seconds = self._config.checkpoint_seconds

@@ -1,4 +1,7 @@
-"""Judging a model, and setting its alarm threshold, on validation videos alone."""
+"""Judging a model, and setting its alarm threshold, on validation videos.
+
+A run that has none sets its threshold in the same way on its training videos, and keeps no figures.
+"""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
