@@ -35,18 +35,18 @@ class TemporalConvolution(nn.Linear):
     It is a product over shifted copies because a GPU's convolutions round to TF32, and its products do not.
     """
 
-    def __init__(self, dim: int, width: int, kernel_steps: int) -> None:
+    def __init__(self, dim: int, width: int, kernel_steps: int, dilation: int = 1) -> None:
         super().__init__(kernel_steps * dim, width)
-        self.kernel_steps = kernel_steps
+        self.kernel_steps, self.dilation = kernel_steps, dilation
         # A video's label cannot tell a step from its neighbour, so each step starts by seeing only itself.
         is_centre = torch.arange(kernel_steps * dim) // dim == kernel_steps // 2
         self.weight.data.mul_(is_centre * kernel_steps**0.5)
 
     def forward(self, steps: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
         """Convolve (B, T, dim) to (B, T, width). Steps before and after a video count as zero."""
-        margin, length = self.kernel_steps // 2, steps.shape[1]
+        margin, length = self.kernel_steps // 2 * self.dilation, steps.shape[1]
         padded = functional.pad(steps.where(mask[..., None], 0), (0, 0, margin, margin))
-        shifted = [padded[:, shift : shift + length] for shift in range(self.kernel_steps)]
+        shifted = [padded[:, shift : shift + length] for shift in range(0, 2 * margin + 1, self.dilation)]
         return super().forward(torch.cat(shifted, dim=2))
 
 
