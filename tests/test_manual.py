@@ -128,7 +128,7 @@ def test_the_manuals_files_are_read_as_it_says(tmp_path):
     ((_, defaults),), ((_, own_recipe),), ((_, descriptions),) = (
         blocks(page, "yaml") for page in ("train.md", "recipes.md", "datasets.md")
     )
-    assert yaml.safe_load(defaults) == TrainConfig(tacnet={}, mil={}).model_dump()
+    assert yaml.safe_load(defaults) == TrainConfig(tacnet={}, rtfm={}, mil={}).model_dump()
     assert load_recipe(yaml.safe_load(own_recipe)).stride_seconds == 0.5
     (tmp_path / "classes.yaml").write_text(descriptions)
     assert list(read_descriptions(tmp_path / "classes.yaml")) == ["open gate", "normal"]

@@ -39,7 +39,9 @@ def training_split(
         )
     if not val_fraction:
         if val:
-            log.warning("%s: its %d val rows are not used; train_on_val=true trains on them", source, len(val))
+            log.warning(
+                "%s: its %d val rows are not used; train_on_val=true trains on them", source, len(val)
+            )
         return train, []
     if not val:
         return _hold_out(train, source, val_fraction, seed)

@@ -27,7 +27,7 @@ RECIPES = (
     "rtfm",
     "xd",
 )
-HEADS = ("lasvad", "tacnet", "mil")
+HEADS = ("lasvad", "tacnet", "rtfm", "mil")
 FILE = click.Path(exists=True, dir_okay=False)
 FOLDER = click.Path(exists=True, file_okay=False)
 

@@ -121,6 +121,15 @@ def test_a_sample_takes_one_of_the_recipes_clips_from_each_segment(name, frame_c
     assert 0 <= shifts.min() <= shifts.max() < max(recipe.stride_frames or 16, frame_count / 32 + 1)
 
 
+@given(start=st.integers(0, 40), segments=st.integers(1, 40))
+def test_a_window_is_consecutive_clips_inside_the_video(start, segments):
+    recipe = load_recipe("clip")
+    planned = sample(recipe, np.arange(16 * 30 + 1) / 30)
+    first = max(min(start, 30 - segments), 0)
+    clips = Augmentation(segments, start_snippet=start).clips(planned, recipe)
+    assert np.array_equal(clips, planned.clips[first : first + segments])
+
+
 def test_jitter_reaches_every_frame():
     recipe = load_recipe("clip")
     planned = sample(recipe, np.arange(65) / 30)

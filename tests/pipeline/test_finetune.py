@@ -110,6 +110,19 @@ def test_a_finetune_that_does_not_win_leaves_the_frozen_model(videos, tiny, tmp_
     )
 
 
+def test_without_validation_the_last_finetuned_epoch_is_kept(videos, tiny, tmp_path):
+    options, epochs = settings(tiny, always_keep=False), []
+    options["config"] |= {"val_fraction": 0, "epochs": 1}
+    result = train(videos, tmp_path, **options, on_epoch=epochs.append)
+    assert [(epoch.stage, epoch.number) for epoch in epochs] == [
+        ("train", 1),
+        ("finetune", 1),
+        ("finetune", 2),
+    ]
+    assert (result.outcome.backbone, result.outcome.finetuning.finetuned_validation) == ("finetuned", {})
+    assert "Kept the last epoch, 2 of finetuning" in summaries.training(result)
+
+
 def test_only_a_gain_over_the_frozen_model_counts():
     def choice(*results, always=False):
         history = [
@@ -255,8 +268,9 @@ def test_two_processes_match_one(videos, tiny, tmp_path, threads):
     config = {"batch_size": 10, "lasvad": {"width": 16, "prototype_threshold": 0.3}}
     plugin = Path(__file__).parents[1] / "helpers" / "untidy_head.py"
     load_plugin(plugin)
-    heads = ("lasvad", "tacnet", "mil", "untidy-head")
+    heads = ("lasvad", "tacnet", "rtfm", "mil", "untidy-head")
     jobs = {head: (rows, frozen | {"head": head, "config": config}) for head in heads}
+    jobs["long"] = rows, frozen | {"head": "mil", "config": config | {"max_steps": 4}}
     jobs["finetuned"] = videos, settings(tiny, chunk_size=5, learning_rate=1e-4)
     # One process then has fewer videos than the other.
     extract(videos, tmp_path / "features", **tiny, progress=False)

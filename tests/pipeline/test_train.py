@@ -1,6 +1,10 @@
 import json
+import re
 import shutil
+import sys
 from dataclasses import replace
+from pathlib import Path
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -13,6 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from lasvad.data import InputError, Store, Timeline
 from lasvad.pipeline import Detector, evaluate, inspect, train
+from lasvad.pipeline.cli import summaries
 from lasvad.pipeline.detection.events import EventConfig
 from lasvad.pipeline.detection.thresholds import alarm_threshold
 from lasvad.pipeline.detection.video_scores import VideoScores
@@ -62,7 +67,7 @@ def test_training_learns_where_and_what_from_video_labels(setup):
     assert not result.shared_with_training
 
 
-@pytest.mark.parametrize("head", ["mil", "tacnet"])
+@pytest.mark.parametrize("head", ["mil", "tacnet", "rtfm"])
 def test_the_other_heads_learn_too(setup, tmp_path, head):
     videos, options, _ = setup
     train(videos, tmp_path, **options, head=head)
@@ -108,6 +113,61 @@ def test_an_interrupted_run_resumes_to_the_same_result(setup, tmp_path, monkeypa
     train(videos, tmp_path, **options)
     assert len(trained) == CONFIG["epochs"] + 1
     assert_same_run(training.run, tmp_path)
+
+
+def test_the_callback_gets_each_epoch_once_across_an_interruption(setup, tmp_path):
+    videos, options, _ = setup
+    options, epochs = options | {"config": CONFIG | {"epochs": 3, "checkpoint_seconds": 0}}, []
+
+    def note(epoch):
+        epochs.append(epoch)
+        if len(epochs) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(videos, tmp_path, **options, on_epoch=note)
+    train(videos, tmp_path, **options, on_epoch=note)
+    assert [(epoch.stage, epoch.number) for epoch in epochs] == [("train", 1), ("train", 2), ("train", 3)]
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert epochs[-1].losses == last["train"]
+    assert epochs[-1].metrics["train-validation/auc"] == last["val"]["figures"]["auc"]
+
+
+def test_the_manuals_mlflow_example_logs_every_epoch(setup, tmp_path, monkeypatch):
+    videos, options, _ = setup
+    manual = (Path(__file__).parents[2] / "docs/train.md").read_text()
+    (example,) = re.findall(r"```text\n(import mlflow.*?)```", manual, re.DOTALL)
+    mlflow = MagicMock(spec=["start_run", "log_metrics"])
+    monkeypatch.setitem(sys.modules, "mlflow", mlflow)
+    monkeypatch.setattr(
+        "lasvad.pipeline.train", lambda *_, **given: train(videos, tmp_path, **options, **given, epochs=2)
+    )
+    exec(example, {})
+    calls = mlflow.log_metrics.call_args_list
+    assert [call.kwargs["step"] for call in calls] == [1, 2]
+    assert all(type(value) is float for call in calls for value in call.args[0].values())
+
+
+@pytest.mark.parametrize(("train_on_val", "video_count"), [(False, 28), (True, 36)])
+def test_without_validation_the_last_epoch_is_kept_and_no_figures(setup, tmp_path, train_on_val, video_count):
+    videos, options, _ = setup
+    videos = [replace(video, split="val") for video in videos[:8]] + videos[8:]
+    # With this rate, the untrained head would be as good as any.
+    config = {"epochs": 3, "learning_rate": 1e-12, "val_fraction": 0, "train_on_val": train_on_val}
+    options, epochs = options | {"config": config, "head": "mil"}, []
+    training = train(videos, tmp_path, **options, on_epoch=epochs.append)
+    outcome = training.outcome
+    assert (training.train_videos, training.val_videos, outcome.epoch) == (video_count, 0, 3)
+    assert outcome.validation == outcome.untrained_validation == epochs[-1].validation == {}
+    assert inspect(tmp_path)["threshold_set_on"] == "training"
+    summary = summaries.training(training)
+    assert "no validation" in summary
+    assert "set on the training videos" in summary
+
+    normal = [Store(options["store"])[v.id] for v in videos[36 - video_count : 36] if not v.labels]
+    assert outcome.normal_hours == pytest.approx(sum(v.timeline.seconds[-1, 1] for v in normal) / 3600)
+    assert not any(video.events for video in Detector(tmp_path).detect(normal))
+    assert train(videos, tmp_path, **options) == training
 
 
 def test_a_finished_run_is_never_overwritten(setup, tmp_path):
