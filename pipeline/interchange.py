@@ -21,6 +21,7 @@ def manifest(
     annotations: PathLike,
     videos: PathLike | None = None,
     frames: PathLike | Sequence[PathLike] | None = None,
+    validation: bool = False,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Manifest:
@@ -28,6 +29,7 @@ def manifest(
 
     `annotations` is the folder of official files. Lengths come from `frames`, one or more CSV files with the
     columns `video` and `frames`, and otherwise from the videos below the folder `videos`.
+    `validation` marks the UCF-Crime training videos that the manual's results validate on as `val`.
     """
     tables = [frames] if isinstance(frames, str | os.PathLike) else frames or []
     return write_benchmark(
@@ -38,6 +40,7 @@ def manifest(
         [Path(table) for table in tables],
         partial(frame_times, progress=progress),
         overwrite,
+        validation,
     )
 
 

@@ -52,17 +52,22 @@ def write_benchmark(
     frame_tables: Sequence[Path],
     frame_times: FrameTimes,
     overwrite: bool,
+    validation: bool = False,
 ) -> Manifest:
     """Write a benchmark's manifest. `lasvad.pipeline.manifest` explains the arguments."""
     if benchmark not in READERS:
         raise InputError(f"unknown benchmark '{benchmark}'; use {', '.join(READERS)}")
     if output.suffix.lower() != ".csv":
         raise InputError(f"{output}: a manifest is a CSV file; end its name with .csv")
+    if validation and benchmark != "ucf-crime":
+        raise InputError(
+            f"{benchmark}: only ucf-crime has a list of validation videos; leave out --validation"
+        )
     at_hand = _videos_in(video_folder) if video_folder else []
     tables = {path: read_manifest(path) for path in frame_tables}
     listing = READERS[benchmark](annotations, [*at_hand, *(row for rows in tables.values() for row in rows)])
     result = Manifest(output, benchmark, notes=listing.notes)
-    videos = listing.videos
+    videos = _with_validation(listing.videos, annotations) if validation else listing.videos
     for path, rows in tables.items():
         videos = _with_lengths(videos, rows, path)
     if video_folder:
@@ -72,6 +77,19 @@ def write_benchmark(
     write_new(output, _as_csv(videos, output.parent if video_folder else None), overwrite)
     _summarise(videos, result)
     return result
+
+
+def _with_validation(videos: list[Video], annotations: Path) -> list[Video]:
+    """Mark the UCF-Crime videos of the shipped list as `val`."""
+    names = Path(__file__).with_name("ucf_crime_validation.txt").read_text().split()
+    held_out = set(map(stem, names))
+    training = {stem(video.id) for video in videos if video.split == "train"}
+    if missing := [name for name in names if stem(name) not in training]:
+        raise InputError(
+            f"{annotations}: the training list lacks the validation videos {some_of(missing)}; "
+            "use the whole official list, or leave out --validation"
+        )
+    return [replace(video, split="val") if stem(video.id) in held_out else video for video in videos]
 
 
 def _videos_in(folder: Path) -> list[Video]:
