@@ -1,64 +1,30 @@
-"""The UCF-Crime table: the heads and their ablations, three seeds each, and what ACC's groups are worth.
+"""What ACC's groups are worth: how well four rules group the steps of anomalous validation videos.
 
-Trains on the manifest's `train` rows, selects on its `val` rows and reports on its `test` rows.
-Finished runs in the output folder are reused.
+The runs are LAS-VAD's with several seeds, such as those that `lasvad experiment` leaves in a row's folder.
 """
 
 import argparse
 from pathlib import Path
 
-import joblib
 import numpy as np
 import torch
 
 from lasvad.data import Store, read_dataset
 from lasvad.models.heads.lasvad.components import pseudo_labels
-from lasvad.pipeline import evaluate, import_features, train
 from lasvad.pipeline.detection.scorers.trained import padded
 from lasvad.pipeline.detection.video_scores import VideoScores
 from lasvad.pipeline.evaluation.cases import join
 from lasvad.pipeline.evaluation.protocols import PROTOCOLS
+from lasvad.pipeline.evaluation.wording import Table
+from lasvad.pipeline.experiments.tables import as_markdown
 from lasvad.pipeline.run.record import RunRecord, load_head
 
-SEEDS = (0, 1, 2)
-ROWS = {
-    "LAS-VAD": {},
-    "TACnet": {"head": "tacnet"},
-    "TACnet without motion input": {"head": "tacnet", "config": {"tacnet": {"motion": False}}},
-    "TACnet without clustering": {"head": "tacnet", "config": {"tacnet": {"clustering": "none"}}},
-    "mil": {"head": "mil"},
-    "LAS-VAD without attributes": {"config": {"lasvad": {"attributes": False}}},
-    "LAS-VAD without ACC": {"config": {"lasvad": {"acc": "off"}}},
-    "LAS-VAD without rectification": {"config": {"lasvad": {"rectification": 0}}},
-    "LAS-VAD, k-means for ACC": {"config": {"lasvad": {"acc": "kmeans"}}},
-    "LAS-VAD without IAM": {"config": {"lasvad": {"iam": False}}},
-    "LAS-VAD without motion input": {"config": {"lasvad": {"motion": False}}},
-    "LAS-VAD, paper preset": {"preset": "ucf-crime"},
-}
 GROUPINGS = {
     "default": {},
     "paper's threshold, 0.9": {"acc_quantile": None},
     "centred, threshold 0.5": {"acc_quantile": None, "acc_centred": True, "acc_threshold": 0.5},
     "k-means": {"acc": "kmeans"},
 }
-
-
-def figures(manifest: Path, output: Path, name: str, seed: int) -> list[float]:
-    torch.set_num_threads(1)  # one run per core, and the same sums whatever the machine's size
-    common = {"store": output / "store", "progress": False}
-    training = train(manifest, output / f"{name} {seed}", seed=seed, **ROWS[name], **common)
-    test = evaluate(manifest, model=training.run, resamples=0, **common)
-    validation = training.outcome.validation
-    named_map = test.map["avg"] if test.map else np.nan
-    on_test = [
-        test.auc,
-        test.ap,
-        test.within_video_auc,
-        test.anomalous_auc,
-        named_map,
-        test.unnamed_map["avg"],
-    ]
-    return [*on_test, validation["auc"], validation["within_video_auc"]]
 
 
 def explained(groups: np.ndarray, truth: np.ndarray) -> float:
@@ -68,9 +34,8 @@ def explained(groups: np.ndarray, truth: np.ndarray) -> float:
 
 
 @torch.no_grad()
-def group_quality(manifest: Path, output: Path, seed: int) -> list[list[float]]:
-    """On anomalous validation videos. Chance is the same groups, shifted in time."""
-    run, store = output / f"LAS-VAD {seed}", Store(output / "store")
+def group_quality(manifest: Path, store: Store, run: Path) -> list[list[float]]:
+    """Measure each grouping on anomalous validation videos. Chance is the same groups, shifted in time."""
     head = load_head(run, RunRecord.read(run)).eval()
     rows: dict[str, list[list[float]]] = {name: [] for name in GROUPINGS}
     for video in read_dataset(manifest):
@@ -91,45 +56,18 @@ def group_quality(manifest: Path, output: Path, seed: int) -> list[list[float]]:
     return [np.mean(values, axis=0) for values in rows.values()]
 
 
-def print_table(headings: list[str], names: list[str], values: np.ndarray) -> None:
-    """`values` is (rows, seeds, columns)."""
-    print(f"\n| | {' | '.join(headings)} |\n{'|---' * (len(headings) + 1)}|")
-    for name, row in zip(names, values, strict=True):
-        cells = ["-" if np.isnan(c).any() else f"{c.mean():.1f} ± {c.std(ddof=1):.1f}" for c in row.T]
-        print(f"| {name} | {' | '.join(cells)} |")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
-    parser.add_argument("features", type=Path)
-    parser.add_argument("-o", "--output", type=Path, default=Path("lasvad-ucf-crime"))
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("store", type=Store)
+    parser.add_argument("runs", type=Path, nargs="+")
     arguments = parser.parse_args()
-    manifest, output = arguments.manifest, arguments.output
-    import_features(manifest, output / "store", features=arguments.features)
-    jobs = [
-        joblib.delayed(figures)(manifest, output, name, seed) for name in arguments.rows for seed in SEEDS
-    ]
-    results = 100 * np.array(joblib.Parallel(n_jobs=-1)(jobs)).reshape(len(arguments.rows), len(SEEDS), -1)
-    headings = [
-        "AUC",
-        "AP",
-        "within-video AUC",
-        "anomalous AUC",
-        "mAP",
-        "any-class mAP",
-        "val AUC",
-        "val within",
-    ]
-    print_table(headings, arguments.rows, results)
-    if "LAS-VAD" in arguments.rows:
-        quality = np.array([group_quality(manifest, output, seed) for seed in SEEDS]).swapaxes(0, 1)
-        print_table(
-            ["groups per video", "% left whole", "% of label variance explained", "by chance"],
-            list(GROUPINGS),
-            quality,
-        )
+    quality = np.array([group_quality(arguments.manifest, arguments.store, run) for run in arguments.runs])
+    rows = []
+    for name, by_run in zip(GROUPINGS, quality.swapaxes(0, 1), strict=True):
+        rows.append([name, *(f"{column.mean():.1f} ± {column.std(ddof=1):.1f}" for column in by_run.T)])
+    headings = ["", "groups per video", "% left whole", "% of label variance explained", "by chance"]
+    print(as_markdown(Table(headings, rows, f"Mean ± standard deviation over {len(quality)} runs.")))
 
 
 if __name__ == "__main__":

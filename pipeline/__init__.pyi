@@ -6,6 +6,8 @@ from .detection.job import Detections as Detections
 from .detection.job import detect as detect
 from .evaluation.job import evaluate as evaluate
 from .evaluation.result import Evaluation as Evaluation
+from .experiments.job import experiment as experiment
+from .experiments.result import Experiment as Experiment
 from .interchange import Manifest as Manifest
 from .interchange import import_features as import_features
 from .interchange import manifest as manifest

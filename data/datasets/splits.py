@@ -68,15 +68,7 @@ def _hold_out(
     videos: list[Video], source: str, fraction: float, seed: int
 ) -> tuple[list[Video], list[Video]]:
     """Of many random draws of whole groups, the one whose class counts are nearest to `fraction` of each."""
-    groups: dict[tuple[str, str], list[Video]] = defaultdict(list)
-    for video in videos:
-        groups[("group", video.group) if video.group else ("video", video.id)].append(video)
-    classes = ["", *sorted({name for video in videos for name in video.labels or ()})]  # "" is normal
-    counts = np.zeros((len(groups), len(classes)), int)
-    for index, group_videos in enumerate(groups.values()):
-        for video in group_videos:
-            for name in video.labels or [""]:
-                counts[index, classes.index(name)] += 1
+    groups, counts = _grouped(videos)
     totals = counts.sum(axis=0)
 
     random = np.random.default_rng(seed)
@@ -93,11 +85,55 @@ def _hold_out(
             f"{source}: too few independent videos to hold any out for validation; give normal videos and "
             "an anomaly class at least two videos or groups each, or mark some rows `val` in the split column"
         )
-    videos_by_group = list(groups.values())
-    held_ids = {video.id for group in best_groups for video in videos_by_group[group]}
+    held_ids = {video.id for group in best_groups for video in groups[group]}
     train = [video for video in videos if video.id not in held_ids]
     val = [video for video in videos if video.id in held_ids]
     return train, val
+
+
+def _grouped(videos: Sequence[Video]) -> tuple[list[list[Video]], np.ndarray]:
+    """Group the videos, and count each group's classes, `normal` first: (groups, classes)."""
+    groups: dict[tuple[str, str], list[Video]] = defaultdict(list)
+    for video in videos:
+        groups[("group", video.group) if video.group else ("video", video.id)].append(video)
+    classes = ["", *sorted({name for video in videos for name in video.labels or ()})]  # "" is normal
+    counts = np.zeros((len(groups), len(classes)), int)
+    for index, group_videos in enumerate(groups.values()):
+        for video in group_videos:
+            for name in video.labels or [""]:
+                counts[index, classes.index(name)] += 1
+    return list(groups.values()), counts
+
+
+def cross_validation_folds(videos: Sequence[Video], source: str, count: int, seed: int) -> list[list[Video]]:
+    """Deal whole groups into `count` folds that have like shares of every class, each in id order."""
+    require_labels(videos, source)
+    require_both_kinds(videos, source, "training")
+    groups, counts = _grouped(sorted(videos, key=lambda video: video.id))
+    kinds = np.stack([counts[:, 0], counts[:, 1:].sum(axis=1)], axis=1)  # normal, anomalous
+    # Counting the anomalous videos together as well spreads the classes that are too rare for every fold.
+    columns = np.hstack([kinds, counts[:, 1:]])
+    shares = columns / np.sqrt(columns.sum(axis=0))
+
+    random = np.random.default_rng(seed)
+    most_folds = np.count_nonzero(kinds, axis=0).min()
+    for draw in range(_DRAWS if count <= most_folds else 0):
+        order = random.permutation(len(groups))
+        if draw == 0:  # the largest first gives the most even folds, but may leave one without a kind
+            order = order[np.argsort(-kinds[order].sum(axis=1), kind="stable")]
+        folds: list[list[Video]] = [[] for _ in range(count)]
+        held = np.zeros((count, shares.shape[1]))
+        for group in order:
+            overlaps = held @ shares[group]
+            fold = np.lexsort((list(map(len, folds)), overlaps))[0]  # the least overlap, then the smallest
+            folds[fold] += groups[group]
+            held[fold] += shares[group]
+        if held[:, :2].all():
+            return [sorted(own, key=lambda video: video.id) for own in folds]
+    raise InputError(
+        f"{source}: too few independent videos for {count} folds, each with normal and anomalous ones "
+        f"(the rarer kind is in {most_folds} videos or groups); use fewer folds, or add videos"
+    )
 
 
 def videos_of_split(videos: Sequence[Video], source: str, split: str) -> list[Video]:

@@ -19,11 +19,33 @@ from . import options as shared
 from . import summaries
 
 _FAILURES_SHOWN = 30
-_set_option = click.option(
-    "--set",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="Any setting, such as learning_rate=1e-3 or lasvad.acc=off. May be repeated.",
+_finetune = shared.flag("--finetune", "Then train the backbone too, from the raw video.")
+_settings = shared.together(
+    click.option(
+        "--epochs", type=click.IntRange(1), metavar="N", help="By default, as many as suit the dataset."
+    ),
+    shared.choice("--preset", "ucf-crime xd-violence shanghaitech tacnet", "A paper's settings."),
+    click.option("--config", type=shared.FILE, help="Settings, in YAML or JSON."),
+    click.option(
+        "--set",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Any setting, such as learning_rate=1e-3 or lasvad.acc=off. May be repeated.",
+    ),
+    click.option(
+        "--descriptions", type=shared.FILE, help="Your own descriptions of the classes, in YAML or JSON."
+    ),
+    click.option(
+        "--cache-gb", type=click.FloatRange(0), metavar="GB", help="Memory for features; the rest stream."
+    ),
+)
+_measuring = shared.together(
+    shared.choice(
+        "--protocol", "lasvad vadclip rtfm", "lasvad by default; the others match those papers' tables."
+    ),
+    click.option(
+        "--resamples", type=click.IntRange(0), metavar="N", help="For the intervals: 1000, or 0 for none."
+    ),
 )
 
 
@@ -101,21 +123,10 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @shared.area
 @shared.recipe
 @shared.head
-@shared.flag("--finetune", "Then train the backbone too, from the raw video.")
+@_finetune
 @click.option("--blocks", metavar="N|all", help="How many of its last blocks train; 2 by default.")
-@click.option(
-    "--epochs", type=click.IntRange(1), metavar="N", help="By default, as many as suit the dataset."
-)
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="0 by default.")
-@shared.choice("--preset", "ucf-crime xd-violence shanghaitech tacnet", "A paper's settings.")
-@click.option("--config", type=shared.FILE, help="Settings, in YAML or JSON.")
-@_set_option
-@click.option(
-    "--descriptions", type=shared.FILE, help="Your own descriptions of the classes, in YAML or JSON."
-)
-@click.option(
-    "--cache-gb", type=click.FloatRange(0), metavar="GB", help="Memory for features; the rest stream."
-)
+@_settings
 @shared.hardware
 @shared.reporting
 def train_command(as_json: bool, **options: Any) -> None:
@@ -139,12 +150,7 @@ def train_command(as_json: bool, **options: Any) -> None:
     "--scores", type=shared.FILE, metavar="NPZ", help="Another method's per-frame scores, by video id."
 )
 @shared.choice("--split", "test val train all", "test by default, or all if no row has a split.")
-@shared.choice(
-    "--protocol", "lasvad vadclip rtfm", "lasvad by default; the others match those papers' tables."
-)
-@click.option(
-    "--resamples", type=click.IntRange(0), metavar="N", help="For the intervals: 1000, or 0 for none."
-)
+@_measuring
 @shared.hardware
 @shared.reporting
 def evaluate_command(as_json: bool, **options: Any) -> None:
@@ -154,6 +160,44 @@ def evaluate_command(as_json: bool, **options: Any) -> None:
     if options["report"]:
         page = f"\n\nOpen {options['output']}/report.html for curves and the worst mistakes."
     _finish(summaries.evaluation(result) + page, result.to_json(), as_json, result.failed)
+
+
+@lasvad.command("experiment")
+@shared.dataset
+@shared.output("DIR", "For the runs, tables and figures. The same command again resumes it.")
+@shared.store
+@click.option(
+    "--vary",
+    multiple=True,
+    metavar="KEY=A,B",
+    help="A row for each value of a setting, or of store, preset or recipe. Several give every combination.",
+)
+@click.option("--row", multiple=True, metavar="'NAME: KEY=VALUE ...'", help="A named row. May be repeated.")
+@click.option("--rows", type=shared.FILE, help="Named rows, in YAML or JSON.")
+@click.option("--seeds", type=click.IntRange(1), metavar="N", help="How many; 3 by default.")
+@click.option(
+    "--folds", type=click.IntRange(2), metavar="K", help="Cross-validate, leaving any test rows unread."
+)
+@shared.normal
+@shared.fps
+@shared.area
+@shared.recipe
+@shared.head
+@_finetune
+@_settings
+@_measuring
+@click.option("--plot-video", multiple=True, metavar="ID", help="Draw every row's scores for this video.")
+@click.option(
+    "--workers", type=click.IntRange(1), metavar="N", help="Runs at once; one a core or GPU by default."
+)
+@shared.hardware
+@shared.reporting
+def experiment_command(as_json: bool, row: tuple[str, ...], **options: Any) -> None:
+    """Compare settings over seeds or folds, and write a paper's tables and figures."""
+    if row and options["rows"]:
+        raise InputError("--row and --rows both name the rows; give one of them")
+    result = pipeline.experiment(**_given(options | {"rows": options["rows"] or row}))
+    _finish(summaries.experiment(result), result.to_json(), as_json, result.failed)
 
 
 @lasvad.command("detect")
@@ -184,6 +228,7 @@ def detect_command(as_json: bool, **options: Any) -> None:
 @click.option(
     "--frames", multiple=True, metavar="CSV", help="Or their lengths, in columns `video` and `frames`."
 )
+@shared.flag("--validation", "Mark the 310 UCF-Crime training videos that the manual validates on as `val`.")
 @click.option("--overwrite", is_flag=True, help="Replace a manifest that holds something else.")
 @shared.reporting
 def manifest_command(as_json: bool, **options: Any) -> None:

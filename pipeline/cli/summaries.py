@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ..detection.events import Event
     from ..detection.job import Detections
     from ..evaluation.result import Evaluation
+    from ..experiments.result import Experiment
     from ..interchange import Manifest
     from ..training.job import Training
 
@@ -172,9 +173,9 @@ def evaluation(result: Evaluation) -> str:
         bars = [_bar(point.incident_recall) for point in result.recall_at_false_alarms]
         table = wording.recall_table(result)
         rows = [[*row, bar] for row, bar in zip(table.rows, bars, strict=True)]
-        lines += ["", *_table_lines(wording.Table([*table.headings, "recall, 0 to 1"], rows, table.note))]
+        lines += ["", *table_lines(wording.Table([*table.headings, "recall, 0 to 1"], rows, table.note))]
     if len(result.per_class) > 1:
-        lines += ["", *_table_lines(wording.class_table(result))]
+        lines += ["", *table_lines(wording.class_table(result))]
     return "\n".join(lines)
 
 
@@ -195,7 +196,7 @@ def _bar(fraction: float) -> str:
     return ("#" * round(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
 
 
-def _table_lines(table: wording.Table) -> list[str]:
+def table_lines(table: wording.Table) -> list[str]:
     """Lay out a table, with its first column to the left and the others to the right."""
     rows = [[_name(cell) for cell in row] for row in [table.headings, *table.rows]]
     first_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
@@ -244,6 +245,13 @@ def _event_line(event: Event) -> str:
     if others:
         line += f" (or {', '.join(others)})"
     return line
+
+
+def experiment(result: Experiment) -> str:
+    """Show the tables, and say where the files are."""
+    from ..experiments.tables import as_text
+
+    return f"{as_text(result)}\n\n{result.folder}: see results.csv, table.md, table.tex and figures/"
 
 
 def demo(result: Demo) -> str:
