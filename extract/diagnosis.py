@@ -40,6 +40,11 @@ class Diagnosis:
     weights: dict[str, Check]
     """By the recipes that share them, and then by the names of plugins' encoders."""
 
+    def __repr__(self) -> str:
+        devices = [name for name, check in self.devices.items() if check.works]
+        decoders = [name for name, check in self.decoders.items() if check.works]
+        return f"Diagnosis(working devices {devices}, working decoders {decoders})"
+
 
 def doctor(*, device: str = "auto", download: bool = False) -> Diagnosis:
     """Try the devices, and the decoders and weights on `device`. Only `download` uses the network."""

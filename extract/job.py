@@ -57,6 +57,10 @@ class Extraction:
         """Return what `extract --json` prints."""
         return {**vars(self), "store": str(self.store.path)}
 
+    def __repr__(self) -> str:
+        counts = f"{len(self.extracted)} extracted, {len(self.reused)} reused, {len(self.failed)} failed"
+        return f"Extraction({str(self.store)!r}, {counts})"
+
 
 def extract(
     dataset: DatasetLike,

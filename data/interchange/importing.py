@@ -52,6 +52,10 @@ class Import:
         """Return the fields as JSON values."""
         return {**vars(self), "store": str(self.store.path)}
 
+    def __repr__(self) -> str:
+        counts = f"{len(self.imported)} imported, {len(self.reused)} reused, {len(self.failed)} failed"
+        return f"Import({str(self.store)!r}, {counts})"
+
 
 def import_features(
     dataset: DatasetLike,

@@ -38,6 +38,9 @@ class Comparison:
         """Return the fields as JSON values."""
         return asdict(self)
 
+    def __repr__(self) -> str:
+        return f"Comparison({len(self.videos)} videos, {self.verdict}, cosine={self.cosine:.5f})"
+
 
 def compare(store: PathLike, other: PathLike, *, progress: bool = True) -> Comparison:
     """Compare the videos that both stores hold, taking `other` as the reference, and name likely causes."""

@@ -37,6 +37,10 @@ class Pruning:
         """Return the fields as JSON values."""
         return {**vars(self), "store": str(self.store.path)}
 
+    def __repr__(self) -> str:
+        counts = f"{self.superseded} superseded, {len(self.departed)} departed"
+        return f"Pruning({str(self.store)!r}, {counts}, dry_run={self.dry_run})"
+
 
 def prune(
     store: PathLike,

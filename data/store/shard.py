@@ -48,6 +48,9 @@ class VideoFeatures:
     area: Area = WHOLE_FRAME
     """The part of the picture that the features are of."""
 
+    def __repr__(self) -> str:
+        return f"VideoFeatures({self.id!r}, shape={self.features.shape})"
+
 
 @dataclass(frozen=True)
 class Entry:

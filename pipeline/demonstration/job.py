@@ -38,6 +38,9 @@ class Demo:
         stages = {name: result.to_json() for name, result in vars(self).items() if name != "folder"}
         return {"folder": str(self.folder), **stages}
 
+    def __repr__(self) -> str:
+        return f"Demo({str(self.folder)!r}, {self.evaluation!r})"
+
 
 def demo(
     output: PathLike = "lasvad-demo",

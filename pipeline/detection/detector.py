@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from numpy.typing import ArrayLike
 
@@ -37,6 +37,9 @@ from .scorers.zero_shot_format_1 import Format1Scorer
 from .texts import embed_groups
 from .video_scores import VideoScores
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 log = logging.getLogger(__name__)
 
 ClassesLike = PathLike | Sequence[str]
@@ -56,6 +59,20 @@ class Detection(VideoScores):
     def score(self) -> float:
         """The video's own score: the mean of its highest sixteenth of snippets."""
         return float(top_mean(self.scores))
+
+    def __repr__(self) -> str:
+        return f"Detection({self.id!r}, score={self.score:.3f}, {len(self.events)} events)"
+
+    def plot(self) -> "Figure":
+        """Draw the score against time, with the events shaded."""
+        from ..reports.notebook import detections_figure
+
+        return detections_figure([self])
+
+    def _repr_html_(self) -> str:
+        from ..reports.notebook import as_html
+
+        return as_html(repr(self), self.plot())
 
 
 class Detector:

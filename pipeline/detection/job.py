@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...data.datasets.boxes import IgnoreLike, RegionLike
 from ...data.datasets.reading import read_datasets
@@ -20,6 +20,9 @@ from ..reports.page import PAGE_NAMES
 from ..reports.reported_video import ReportedVideo
 from .detector import ClassesLike, Detection, Detector
 from .events import Event
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TABLES = ("events.json", "events.csv", "snippets.csv", "scores.npz")
 
@@ -50,6 +53,21 @@ class Detections:
             for video in self.videos.values()
         ]
         return {**vars(self), "videos": videos}
+
+    def __repr__(self) -> str:
+        event_count = sum(len(video.events) for video in self.videos.values())
+        return f"Detections({len(self.videos)} videos, {event_count} events, {len(self.failed)} failed)"
+
+    def plot(self, count: int = 4) -> "Figure":
+        """Draw the scores and events of the `count` videos that score highest."""
+        from ..reports.notebook import detections_figure
+
+        return detections_figure(list(self.videos.values())[:count], self.threshold)
+
+    def _repr_html_(self) -> str:
+        from ..reports.notebook import as_html
+
+        return as_html(repr(self), self.plot())
 
 
 def detect(

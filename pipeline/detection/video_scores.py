@@ -24,6 +24,9 @@ class VideoScores:
     clusters: np.ndarray | None = None
     """(snippets,): 1 where TACnet's clustering finds the likelier event, else 0. Normal videos have both."""
 
+    def __repr__(self) -> str:
+        return f"VideoScores({self.id!r}, {len(self.scores)} snippets)"
+
     @property
     def anomaly_class_scores(self) -> np.ndarray:
         """(snippets, anomaly classes); without classes, the anomaly score as the only one."""

@@ -1,7 +1,10 @@
 """The result of an evaluation."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Plot
 
 Figure = float | None
 """A fraction from 0 to 1; None where the labels or the scorer cannot support it."""
@@ -142,3 +145,20 @@ class Evaluation:
     def to_json(self) -> dict[str, Any]:
         """Return what `evaluation.json` holds."""
         return asdict(self)
+
+    def __repr__(self) -> str:
+        figures = {name: getattr(self, name) for name in ("auc", "ap", "video_auc")}
+        known = [f"{name}={value:.3f}" for name, value in figures.items() if value is not None]
+        return f"Evaluation({', '.join([f'{self.videos} videos', *known])}, {len(self.failed)} failed)"
+
+    def plot(self) -> "Plot":
+        """Draw the figures with their intervals, and incident recall against false alarms."""
+        from ..reports.notebook import evaluation_figure
+
+        return evaluation_figure(self)
+
+    def _repr_html_(self) -> str:
+        from ..cli.summaries import evaluation
+        from ..reports.notebook import as_html
+
+        return as_html(evaluation(self), self.plot())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.boxes import IgnoreLike, RegionLike
@@ -33,6 +33,9 @@ from .fitting import Fitting
 from .folder import claim_run, require_same_areas, require_same_run
 from .ranks import Ranks, join
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 log = logging.getLogger(__name__)
 
 
@@ -50,6 +53,22 @@ class Training:
     def to_json(self) -> dict[str, Any]:
         counts = {"train_videos": self.train_videos, "val_videos": self.val_videos}
         return {"run": str(self.run), **self.outcome.to_json(), **counts, "failed": self.failed}
+
+    def __repr__(self) -> str:
+        counts = f"{self.train_videos} training and {self.val_videos} validation videos"
+        return f"Training({str(self.run)!r}, epoch {self.outcome.epoch}, {counts}, {len(self.failed)} failed)"
+
+    def plot(self) -> "Figure":
+        """Draw each epoch's losses and validation figures."""
+        from ..reports.notebook import training_figure
+
+        return training_figure(self)
+
+    def _repr_html_(self) -> str:
+        from ..cli.summaries import training
+        from ..reports.notebook import as_html
+
+        return as_html(training(self), self.plot())
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,9 @@ class Manifest:
         """Return the fields as JSON values."""
         return {**vars(self), "path": str(self.path)}
 
+    def __repr__(self) -> str:
+        return f"Manifest({str(self.path)!r}, videos={self.videos}, {len(self.failed)} failed)"
+
 
 def write_benchmark(
     benchmark: str,
