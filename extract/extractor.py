@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from ..data.errors import InputError
 from ..data.files.atomic import PathLike
+from ..data.store.spec import FeatureSpec
 from ..models.encoders.base import Encoder, Network
 from ..models.encoders.registry import find_encoder
 from ..models.encoders.trainable import SplitNetwork
@@ -157,6 +158,15 @@ class FeatureExtractor:
         """Return a copy that gives the pixels to `network` instead. Its features must not be stored."""
         other = copy.copy(self)
         other._network = network
+        return other
+
+    def continuing(self, stored: FeatureSpec | None) -> Self:
+        """Return the extractor that adds to the `stored` features: this, or a copy with their settings."""
+        recipe = self.recipe.continuing(stored)
+        if recipe == self.recipe:
+            return self
+        other = copy.copy(self)
+        other.recipe = recipe
         return other
 
     def load(self) -> None:

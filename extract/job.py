@@ -1,6 +1,5 @@
 """Bringing a store up to date with a dataset."""
 
-import copy
 import logging
 import time
 from collections.abc import Sequence
@@ -123,9 +122,7 @@ def update_store(
     if cluster is None:
         require_decoder(runtime.decoder, encoder.device)
     store.require_recipe(encoder.recipe.to_json())
-    if (recipe := encoder.recipe.continuing(store.spec)) != encoder.recipe:
-        encoder = copy.copy(encoder)
-        encoder.recipe = recipe
+    encoder = encoder.continuing(store.spec)
     result = Extraction(store)
     # Stored features are checked, and the videos of a copied dataset are hashed.
     with ThreadPoolExecutor(min(core_count(), _MOST_CHECKING_THREADS)) as pool:

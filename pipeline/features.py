@@ -13,22 +13,27 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from ..data.datasets.area import WHOLE_BOX
+from ..data.datasets.area import WHOLE_BOX, Area
 from ..data.datasets.classes import name_prompts
 from ..data.datasets.description_files import Descriptions
 from ..data.datasets.video import Video
 from ..data.errors import InputError, some_of
 from ..data.files.atomic import PathLike, visible_entries
 from ..data.files.settings import validated
+from ..data.store.joined import StoresLike, listed_stores
 from ..data.store.shard import DamagedShardError, VideoFeatures
 from ..data.store.spec import ExtractedSpec, ImportedSpec, read_spec, require_spec
 from ..data.store.store import Store, first_shard_spec
 from ..data.timeline import DEFAULT_FPS
+from ..extract.engine.messages import Failure
+from ..extract.engine.runner import Progress, encode_videos
 from ..extract.engine.writing import has_other_area
 from ..extract.extractor import FeatureExtractor
 from ..extract.job import Extraction, update_store
 from ..extract.recipe import Recipe, load_recipe
 from ..extract.runtime import Runtime
+from ..extract.sequential import encode_frames
+from ..extract.video.source import FrameSource
 from ..models.heads.base import CLIP_TEXT_TEMPERATURE
 
 log = logging.getLogger(__name__)
@@ -89,6 +94,15 @@ class FeatureSource:
         """Whether the features share a space with `class_texts`."""
         return self.encoder.has_text_tower and self.spec.encoder == self.encoder.recipe.encoder
 
+    @property
+    def can_extract(self) -> bool:
+        """Whether the features were extracted, so that raw video can be turned into their like."""
+        return not self._imported
+
+    def recorded(self, store: Store, video_ids: Sequence[str]) -> dict[str, Any]:
+        """Return the recipe as a run records it, if it trains on these videos of `store`."""
+        return self.recipe
+
     def extractor(self) -> FeatureExtractor:
         if self._imported:
             raise InputError(
@@ -96,6 +110,27 @@ class FeatureSource:
                 "import these videos' features and pass --store"
             )
         return self.encoder
+
+    def encode_frames(self, frames: FrameSource, video_id: str, area: Area) -> VideoFeatures:
+        """Compute the features of an area of some frames, without storing them."""
+        return encode_frames(frames, self.extractor(), video_id, area)
+
+    def encode_video(self, video: Video) -> VideoFeatures:
+        """Compute the features of a file or a folder of images, without storing them."""
+        with encode_videos([video], self.extractor(), self.runtime.decoder) as results:
+            (result,) = (result for result in results if not isinstance(result, Progress))
+        if isinstance(result, Failure):
+            raise InputError(str(result))
+        return result
+
+    def as_one(self, stores: Sequence[Store]) -> Store:
+        """Return the one store to read these features from, given a store for each stream."""
+        if len(stores) > 1:
+            raise InputError(
+                f"{self._origin}: has one stream, but {len(stores)} stores are given; "
+                "give only the store of its features, or train a run on them all"
+            )
+        return stores[0]
 
     def require_own(self, video: VideoFeatures) -> None:
         """Refuse features of another recipe, which would give scores that look real and mean nothing."""
@@ -131,7 +166,7 @@ class FeatureSource:
     def gather(
         self,
         videos: Sequence[Video],
-        store: Store | None,
+        store: StoresLike | None,
         cache: Path,
         *,
         keep_cache: bool = False,
@@ -142,8 +177,10 @@ class FeatureSource:
         id it gives to other content or another area, the features go to `cache`, which follows the videos.
         With `keep_cache`, a video that has changed since it was cached fails instead.
         """
-        if store is None:
+        stores = open_stores(store)
+        if not stores:
             return self._fill_cache(videos, cache, keep_cache)
+        store = self.as_one(stores)
         store.require_recipe(self.recipe)
         if self._imported and store.shards:
             return _look_up(videos, store)
@@ -167,13 +204,9 @@ class FeatureSource:
         return result
 
     def _fill_cache(self, videos: Sequence[Video], cache: Path, keep: bool) -> Extraction:
-        # Neither an area nor a folder's frame rate that an earlier command gave may linger.
-        explicit = [
-            replace(video, fps=video.fps or DEFAULT_FPS, region=video.region or WHOLE_BOX) for video in videos
-        ]
         result = update_store(
             Store(cache, missing_ok=True),
-            explicit,
+            [as_cached(video) for video in videos],
             self.extractor(),
             self.runtime,
             replace=not keep,
@@ -190,6 +223,16 @@ class FeatureSource:
         parts = embeddings.split([len(group) for group in groups])
         names = functional.normalize(torch.stack([part.mean(dim=0) for part in parts[::2]]), dim=1)
         return torch.cat([names[:, None], pad_sequence(list(parts[1::2]), batch_first=True)], dim=1)
+
+
+def as_cached(video: Video) -> Video:
+    """Spell out a video's area and frame rate, so that none that an earlier command gave lingers."""
+    return replace(video, fps=video.fps or DEFAULT_FPS, region=video.region or WHOLE_BOX)
+
+
+def open_stores(given: StoresLike | None) -> list[Store]:
+    """Open each store of a `store` argument. Each is opened afresh, and so holds what has been added."""
+    return [open_store(path) for path in listed_stores(given)]
 
 
 def open_store(path: PathLike) -> Store:

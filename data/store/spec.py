@@ -26,12 +26,19 @@ class FeatureSpec(BaseModel):
     zero_shot: Literal[1, 2] = 1
     """Which edition of scoring without a model these features get. Stores of format 1 keep the first."""
 
+    @property
+    def specs(self) -> list["FeatureSpec"]:
+        """Each stream's own spec: only this one, unless stores were joined."""
+        return [self]
+
     def to_json(self) -> dict[str, Any]:
         """Return the record that a store or a run keeps."""
         return self.model_dump(mode="json")
 
     def differences(self, wanted: "FeatureSpec") -> list[str]:
         """List how these features differ from the `wanted` ones, each as `field: this, not that`."""
+        if isinstance(wanted, JoinedSpec):
+            return [f"one stream, not {len(wanted.streams)}"]
         if isinstance(self, ImportedSpec) != isinstance(wanted, ImportedSpec):
             imported = isinstance(self, ImportedSpec)
             return ["imported, not extracted" if imported else "extracted, not imported"]
@@ -104,8 +111,61 @@ class ImportedSpec(FeatureSpec):
         return self.model_dump(mode="json", exclude_unset=True)
 
 
+class Stream(BaseModel):
+    """One of the stores whose features were joined."""
+
+    model_config = FeatureSpec.model_config
+
+    name: str
+    """That of the store's folder."""
+    dim: int = Field(ge=1)
+    recipe: dict[str, Any]
+    checksums: dict[str, int] = {}
+    """In a run, those of some training videos by id. They tell apart streams that were imported alike."""
+
+
+class JoinedSpec(FeatureSpec):
+    """The spec of several streams of features that lie side by side, in this order."""
+
+    encoder: str = "joined"
+    streams: list[Stream] = Field(min_length=2)
+    text_stream: int | None = None
+    """In a run, the number of the stream that shares a space with the class texts, counted from 0."""
+
+    @property
+    def specs(self) -> list[FeatureSpec]:
+        return [read_spec(stream.recipe, f"the stream '{stream.name}'") for stream in self.streams]
+
+    @property
+    def extracted_streams(self) -> list[int]:
+        """The numbers of the streams that were not imported."""
+        return [number for number, stream in enumerate(self.streams) if "imported" not in stream.recipe]
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"zero_shot"})
+
+    def differences(self, wanted: FeatureSpec) -> list[str]:
+        """List the differences stream by stream. Streams of equal specs must also have the same names."""
+        if not isinstance(wanted, JoinedSpec):
+            return [f"{len(self.streams)} streams, not one"]
+        if len(self.streams) != len(wanted.streams):
+            return [f"{len(self.streams)} streams, not {len(wanted.streams)}"]
+        found = []
+        for number, (have, want) in enumerate(zip(self.streams, wanted.streams, strict=True)):
+            own = self.specs[number]
+            gaps = own.differences(wanted.specs[number])
+            has_twin = sum(not own.differences(other) for other in self.specs) > 1
+            if have.name != want.name and (gaps or has_twin):
+                gaps = [f"'{have.name}', not '{want.name}'", *gaps]
+            if gaps:
+                found.append(f"stream {number + 1}: {', '.join(gaps[:3])}")
+        return found
+
+
 def read_spec(record: Mapping[str, Any], source: object) -> FeatureSpec:
     """Turn the `recipe` of a store or a run into its spec, with every default filled in."""
+    if "streams" in record:
+        return validated(JoinedSpec, record, source)
     kind: type[FeatureSpec] = ImportedSpec if "imported" in record else ExtractedSpec
     return validated(kind, record, source)
 

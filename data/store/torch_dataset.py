@@ -12,8 +12,7 @@ from ..datasets.reading import DatasetLike, dataset_name, read_dataset
 from ..datasets.splits import require_labels, videos_of_split
 from ..datasets.video import class_names, label_vector
 from ..errors import InputError, some_of
-from ..files.atomic import PathLike
-from .store import Store
+from .joined import JoinedStore, StoresLike, read_stores
 
 _BY_SNIPPET = ("features", "frames", "seconds")
 
@@ -22,18 +21,18 @@ class StoreDataset(Dataset[dict[str, Any]]):
     """Each item is a video: `id`, `features` (snippets, crops, dim), `frames` and `seconds` (snippets, 2).
 
     With a `dataset`, the items are its videos in `split`, and also have `labels`, multi-hot over `classes`.
-    `normal` gives other names for the negative class.
+    `normal` gives other names for the negative class. A list of stores is joined, as docs/streams.md says.
     """
 
     def __init__(
         self,
-        store: Store | PathLike,
+        store: StoresLike,
         dataset: DatasetLike | None = None,
         split: str = "all",
         *,
         normal: str | Sequence[str] = (),
     ) -> None:
-        self.store = store if isinstance(store, Store) else Store(store)
+        self.store = read_stores(store)
         self.ids, self.classes = list(self.store), []
         self._labels: list[list[bool]] = []
         if dataset is not None:
@@ -48,7 +47,14 @@ class StoreDataset(Dataset[dict[str, Any]]):
             raise InputError(
                 f"{self.store.path}: a store has no labels to call normal; also give its dataset"
             )
-        if missing := [video_id for video_id in self.ids if video_id not in self.store]:
+        missing = [video_id for video_id in self.ids if video_id not in self.store]
+        if isinstance(self.store, JoinedStore):
+            if dataset is None:
+                self.store.warn_of_left_out()
+            left_out = self.store.left_out
+            if reasons := [left_out[video_id] for video_id in missing if video_id in left_out]:
+                raise InputError(some_of(reasons))
+        if missing:
             raise InputError(f"{self.store.path}: lacks {some_of(missing)}; extract the dataset into it")
 
     def __len__(self) -> int:

@@ -37,6 +37,18 @@ class HeadInputs:
     """Whether the video features share a space with the texts, as CLIP's do."""
     text_temperature: float = CLIP_TEXT_TEMPERATURE
     """Where they are aligned, what the encoder divides their cosines by."""
+    stream_dims: tuple[int, ...] = ()
+    """Where several stores were joined, the width of each stream. They lie side by side and sum to D."""
+    text_stream: int | None = None
+    """The number of the stream that shares a space with the texts. Joined features are never `aligned`."""
+
+    @property
+    def text_columns(self) -> slice | None:
+        """The values of a feature vector that share a space with the texts: all, one stream's, or none."""
+        if self.text_stream is None:
+            return slice(0, self.dim) if self.aligned else None
+        start = sum(self.stream_dims[: self.text_stream])
+        return slice(start, start + self.stream_dims[self.text_stream])
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,7 @@ class Head(nn.Module):
     learning_rate: ClassVar[float] = 5e-4
     """The default of the `learning_rate` setting."""
     aligned_learning_rate: ClassVar[float | None] = None
-    """Another default, for features that are aligned with the texts."""
+    """Another default, for features that are aligned with the texts, or have a stream that is."""
     needs_texts: ClassVar[bool] = False
     """Whether it is given `inputs.texts`, which it then also has as the buffer `texts`."""
     graphable: ClassVar[bool] = False
@@ -73,7 +85,7 @@ class Head(nn.Module):
     def __init__(self, config: Any, inputs: HeadInputs) -> None:
         super().__init__()
         self.config, self.inputs = config, inputs
-        self.standardiser = Standardiser(inputs.dim)
+        self.standardiser = Standardiser(inputs.dim, inputs.stream_dims)
         if self.needs_texts:
             if inputs.texts is None:
                 raise ValueError(f"{type(self).__name__} needs the texts of the classes")
@@ -85,11 +97,18 @@ class Head(nn.Module):
 
     def fit_inputs(self, features: Tensor, mask: Tensor) -> None:
         """Learn the scale of the features from a sample of them, (B, T, D), before training."""
-        self.standardiser.fit(unit_features(features, mask), mask)
+        self.standardiser.fit(self.unit_streams(features, mask), mask)
+
+    def unit_streams(self, features: Tensor, mask: Tensor) -> Tensor:
+        """Scale each stream of each step of (B, T, D) to length one. Padded steps become zero."""
+        return unit_features(features, mask, self.inputs.stream_dims)
 
     def standardised(self, features: Tensor, mask: Tensor) -> Tensor:
-        """Bring features, (B, T, D), to a mean of 0 and a spread of 1, whichever encoder made them."""
-        return self.standardiser(unit_features(features, mask))
+        """Bring features, (B, T, D), to a mean of 0 and a spread of 1, whichever encoder made them.
+
+        Several streams are each standardised on their own, and share the variance equally.
+        """
+        return self.standardiser(self.unit_streams(features, mask))
 
     def calibration_parameters(self) -> list[nn.Parameter]:
         """List the parameters that are too few to overfit. They train first, alone, and at a high rate."""

@@ -1,32 +1,47 @@
 """Layers and functions over masked steps that several heads use. `base.py` explains the shapes."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 
 class Standardiser(nn.Module):
-    """Subtracts the training set's mean and divides by its overall spread."""
+    """Subtracts the training set's mean and divides by its overall spread.
+
+    Of several streams, each has its own spread, and each gets an equal share of the total variance. So
+    neither its scale nor its width decides how much a stream counts.
+    """
 
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int, stream_dims: Sequence[int] = ()) -> None:
         super().__init__()
+        self.stream_dims = list(stream_dims)
         self.register_buffer("mean", torch.zeros(dim))
-        self.register_buffer("spread", torch.tensor(1.0))
+        self.register_buffer("spread", torch.ones(dim) if stream_dims else torch.tensor(1.0))
 
     def fit(self, values: Tensor, mask: Tensor) -> None:
         """Measure the mean and the spread of `values`, (B, T, dim)."""
         own = values[mask]
         self.mean.copy_(own.mean(dim=0))
-        self.spread.copy_((own - self.mean).square().mean().sqrt().clamp_min(1e-4))
+        squares = (own - self.mean).square()
+        if not self.stream_dims:
+            self.spread.copy_(squares.mean().sqrt().clamp_min(1e-4))
+            return
+        mean_dim = len(self.mean) / len(self.stream_dims)
+        streams = squares.split(self.stream_dims, dim=1)
+        for spread, stream in zip(self.spread.split(self.stream_dims), streams, strict=True):
+            spread.fill_(stream.mean().sqrt().clamp_min(1e-4) * (len(spread) / mean_dim) ** 0.5)
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.spread
 
-    def undo(self, standardised: Tensor) -> Tensor:
-        return standardised * self.spread + self.mean
+    def undo(self, standardised: Tensor, columns: slice = slice(None)) -> Tensor:
+        """Bring standardised values back to their own scale. They may be only some `columns`."""
+        return standardised * self.spread.expand_as(self.mean)[columns] + self.mean[columns]
 
 
 class TemporalConvolution(nn.Linear):
@@ -50,9 +65,13 @@ class TemporalConvolution(nn.Linear):
         return super().forward(torch.cat(shifted, dim=2))
 
 
-def unit_features(features: Tensor, mask: Tensor) -> Tensor:
-    """Scale each step of (B, T, D) to length one. Padded steps become zero, whatever they held."""
-    return functional.normalize(features.where(mask[..., None], 0), dim=-1)
+def unit_features(features: Tensor, mask: Tensor, stream_dims: Sequence[int] = ()) -> Tensor:
+    """Scale each stream of each step of (B, T, D) to length one. Padded steps become zero."""
+    own = features.where(mask[..., None], 0)
+    if not stream_dims:
+        return functional.normalize(own, dim=-1)
+    streams = own.split(list(stream_dims), dim=-1)
+    return torch.cat([functional.normalize(stream, dim=-1) for stream in streams], dim=-1)
 
 
 def top_k_mean(values: Tensor, mask: Tensor, fraction: int) -> Tensor:

@@ -1,5 +1,7 @@
 """How much the features change from step to step, as a second input to a head."""
 
+from collections.abc import Sequence
+
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -19,9 +21,9 @@ def neighbour_change(steps: Tensor, mask: Tensor) -> Tensor:
 class Motion(nn.Module):
     """Embeds the change of features that have been scaled to length one."""
 
-    def __init__(self, dim: int, width: int, dropout: float) -> None:
+    def __init__(self, dim: int, width: int, dropout: float, stream_dims: Sequence[int] = ()) -> None:
         super().__init__()
-        self.standardiser = Standardiser(dim)
+        self.standardiser = Standardiser(dim, stream_dims)
         self.dropout = Dropout(dropout, whole_video=True)
         self.linear = nn.Linear(dim, width)
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from .base import Head, HeadConfig, HeadInputs, Scores
 from .kmeans import Distance, two_means
-from .layers import TemporalConvolution, mean_over_steps, unit_features
+from .layers import TemporalConvolution, mean_over_steps
 from .motion import Motion
 from .registry import register_head
 from .sharing import Dropout
@@ -66,7 +66,7 @@ class Tacnet(Head):
         dim, width = inputs.dim, config.width
         self.dropout = Dropout(config.input_dropout, whole_video=True)
         self.temporal = TemporalConvolution(dim, width, config.kernel_steps)
-        self.motion = Motion(dim, width, config.motion_dropout) if config.motion else None
+        self.motion = Motion(dim, width, config.motion_dropout, inputs.stream_dims) if config.motion else None
         self.content = None if config.attention == "none" else nn.Linear(width, width)
         self.gate = nn.Linear(width, width) if config.attention == "gated" else None
         self.salience = None if config.attention == "none" else nn.Linear(width, 1)
@@ -76,7 +76,7 @@ class Tacnet(Head):
     def fit_inputs(self, features: Tensor, mask: Tensor) -> None:
         super().fit_inputs(features, mask)
         if self.motion is not None:
-            self.motion.fit(unit_features(features, mask), mask)
+            self.motion.fit(self.unit_streams(features, mask), mask)
 
     def _attention_logits(self, steps: Tensor) -> Tensor:
         """Weigh the steps, from (B, T, width) to (B, T, 1). Without attention, every step counts the same."""
@@ -86,7 +86,7 @@ class Tacnet(Head):
         return self.salience(hidden if self.gate is None else hidden * self.gate(steps).sigmoid())
 
     def forward(self, features: Tensor, mask: Tensor) -> TacnetScores:
-        unit_length = unit_features(features, mask)
+        unit_length = self.unit_streams(features, mask)
         steps = self.temporal(self.dropout(self.standardiser(unit_length)), mask)
         if self.motion is not None:
             steps = steps + self.motion(unit_length, mask)[0]

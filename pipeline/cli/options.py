@@ -62,6 +62,18 @@ def _load_plugins(_context: click.Context, _option: click.Parameter, paths: tupl
         load_plugin(path)
 
 
+def _one_or_several(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> object:
+    """Hand on one value as it is, and several as a list."""
+    return list(values) if len(values) > 1 else next(iter(values), None)
+
+
+def _weights_of_streams(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> object:
+    """Refuse several `--weights`, unless the command can give each to a stream."""
+    if len(values) > 1 and context.command.name not in ("train", "evaluate", "detect"):
+        raise click.UsageError(f"--weights is given {len(values)} times, but takes one value.")
+    return _one_or_several(context, option, values)
+
+
 def together(*decorators: Decorator) -> Decorator:
     def apply(function: Callable[..., Any]) -> Callable[..., Any]:
         for decorator in reversed(decorators):
@@ -162,6 +174,8 @@ network = together(
     click.option(
         "--weights",
         type=checked(_require_weights),
+        multiple=True,
+        callback=_weights_of_streams,
         metavar="FILE|RUN",
         help="For the encoder: a checkpoint, a finetuned run, or `random`.",
     ),
@@ -190,8 +204,11 @@ recipe = together(
 store = click.option(
     "--store",
     type=click.Path(file_okay=False),
+    multiple=True,
+    callback=_one_or_several,
     metavar="STORE",
-    help="Use these features, and add any that are missing. A new store is created.",
+    help="Use these features, and add any that are missing. A new store is created. "
+    "Repeat it to join several streams.",
 )
 scorer = together(
     click.option(

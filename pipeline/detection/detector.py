@@ -18,17 +18,17 @@ from ...data.datasets.reading import read_dataset
 from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.files.atomic import PathLike
+from ...data.store.joined import JoinedStore, StoresLike
 from ...data.store.shard import VideoFeatures
-from ...extract.engine.messages import Failure
-from ...extract.engine.runner import Progress, encode_videos
+from ...data.store.store import Store
 from ...extract.runtime import Runtime
-from ...extract.sequential import encode_frames
 from ...extract.video.memory import FramesInMemory, FramesLike
 from ...extract.video.source import FrameSource
 from ...extract.weights import chosen_recipe
 from ...models.weights.runs import carried_backbone
-from ..features import FeatureSource, open_store
+from ..features import FeatureSource, open_stores
 from ..run.record import RunRecord, load_head
+from ..streams import WeightsLike, only_weights, recorded_source
 from .events import Event, top_mean
 from .scorers.base import Scorer
 from .scorers.trained import HeadScorer
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ClassesLike = PathLike | Sequence[str]
-FeaturesLike = Iterable[VideoFeatures] | Mapping[str, VideoFeatures]
+FeaturesLike = Iterable[VideoFeatures] | Mapping[str, VideoFeatures] | Sequence[Store]
 _DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json", ".txt")
 
 
@@ -90,12 +90,12 @@ class Detector:
         model: PathLike | None = None,
         *,
         classes: ClassesLike | None = None,
-        store: PathLike | None = None,
+        store: StoresLike | None = None,
         region: RegionLike | None = None,
         ignore: IgnoreLike | None = None,
         fast: bool | None = None,
         threshold: float | None = None,
-        weights: PathLike | None = None,
+        weights: WeightsLike | None = None,
         device: str = "auto",
         decoder: str = "auto",
         progress: bool = True,
@@ -105,17 +105,17 @@ class Detector:
         if model is not None and classes is not None:
             raise InputError(f"{model}: a run has its own classes; give --model or --classes, not both")
         self._region, self._ignore = parse_region(region), parse_ignore(ignore)
-        runtime = Runtime(weights, device, decoder, progress)
+        runtime = Runtime(None, device, decoder, progress)
         self.record = None if model is None else RunRecord.read(Path(model))
         self._run_area = self.record.shared_area if self.record else None
         self._has_told_run_area = False
         if model is None or self.record is None:
             names, own = _read_classes(classes)
-            self.source = _source_with_texts(store, fast, runtime)
+            self.source = _source_with_texts(store, fast, replace(runtime, weights=only_weights(weights)))
             self.scorer = _zero_shot_scorer(self.source, names, own)
         else:
-            self.source, self.scorer = _load_run(Path(model), self.record, runtime)
-        if fast and not getattr(self.source.spec, "fast", False):
+            self.source, self.scorer = _load_run(Path(model), self.record, weights, runtime)
+        if fast and not any(getattr(spec, "fast", False) for spec in self.source.spec.specs):
             raise InputError(
                 f"{model or store}: has exact features, which never mix with fast ones; "
                 "leave out --fast, or train or extract with it"
@@ -146,7 +146,7 @@ class Detector:
                 raise InputError(
                     f"{video}: holds {len(videos)} videos; call the detector on each, or use `detect`"
                 )
-            features = self._extract(self.with_area(videos[0]))
+            features = self.source.encode_video(self.with_area(videos[0]))
         else:
             described = Video("frames", Path(), region=parse_region(region), ignore=parse_ignore(ignore))
             area = self.with_area(described).area or WHOLE_FRAME
@@ -154,7 +154,7 @@ class Detector:
                 frames = cast(FrameSource, video)
             else:
                 frames = FramesInMemory(video, fps=fps, seconds=seconds)
-            features = encode_frames(frames, self.source.extractor(), described.id, area)
+            features = self.source.encode_frames(frames, described.id, area)
         return next(self._detections([self._checked(features)]))
 
     def with_area(self, video: Video) -> Video:
@@ -167,19 +167,16 @@ class Detector:
             log.info("watching %s, as in training; --region 0,0,1,1 watches the whole frame", self._run_area)
         return video.with_defaults(self._run_area.region, self._run_area.ignore)
 
-    def _extract(self, video: Video) -> VideoFeatures:
-        with encode_videos([video], self.source.extractor(), self.source.runtime.decoder) as results:
-            (result,) = (result for result in results if not isinstance(result, Progress))
-        if isinstance(result, Failure):
-            raise InputError(str(result))
-        return result
-
     def score(self, videos: FeaturesLike) -> Iterator[VideoScores]:
         """Score stored features. Those of another recipe, or another area than was given, are refused."""
         return self.scorer.score_videos(self._stored(videos))
 
     def _stored(self, videos: FeaturesLike) -> Iterator[VideoFeatures]:
-        listed = videos.values() if isinstance(videos, Mapping) else videos
+        if isinstance(videos, JoinedStore):
+            videos = videos.stores
+        if isinstance(videos, Sequence) and videos and all(isinstance(each, Store) for each in videos):
+            videos = self.source.as_one(cast(Sequence[Store], videos))
+        listed = videos.values() if isinstance(videos, Mapping) else cast(Iterable[VideoFeatures], videos)
         asked = None
         if self._region or self._ignore:
             asked = self.with_area(Video("the detector", Path())).area
@@ -205,7 +202,10 @@ class Detector:
         return video
 
     def detect(self, videos: FeaturesLike) -> Iterator[Detection]:
-        """Score stored features, such as a `Store` or some of its values, and find their events."""
+        """Score stored features, such as a `Store` or some of its values, and find their events.
+
+        A run of several streams takes a list of their stores, in any order.
+        """
         return self._detections(self._stored(videos))
 
     def _detections(self, videos: Iterable[VideoFeatures]) -> Iterator[Detection]:
@@ -221,12 +221,14 @@ class Detector:
             yield Detection(**vars(scores), events=events, area=areas.popleft())
 
 
-def _load_run(run: Path, record: RunRecord, runtime: Runtime) -> tuple[FeatureSource, Scorer]:
+def _load_run(
+    run: Path, record: RunRecord, weights: WeightsLike | None, runtime: Runtime
+) -> tuple[FeatureSource, Scorer]:
     if record.outcome is None:
         raise InputError(f"{run}: training has not finished; run the same `train` command to resume")
-    if runtime.weights is None and (record.outcome.backbone == "finetuned" or carried_backbone(run)):
-        runtime = replace(runtime, weights=run)
-    source, config = FeatureSource.of_recorded(record.recipe, runtime, run), record.config
+    if not weights and (record.outcome.backbone == "finetuned" or carried_backbone(run)):
+        weights = run
+    source, config = recorded_source(record.recipe, weights, runtime, run), record.config
     head = load_head(run, record).to(source.device)
     scorer = HeadScorer(
         head,
@@ -239,15 +241,22 @@ def _load_run(run: Path, record: RunRecord, runtime: Runtime) -> tuple[FeatureSo
     return source, scorer
 
 
-def _source_with_texts(store: PathLike | None, fast: bool | None, runtime: Runtime) -> FeatureSource:
-    stored = None if store is None else open_store(store)
+def _source_with_texts(store: StoresLike | None, fast: bool | None, runtime: Runtime) -> FeatureSource:
+    stores = open_stores(store)
+    if len(stores) > 1:
+        raise InputError(
+            f"{stores[1]}: descriptions score one stream, but {len(stores)} stores are given; "
+            "give only that of CLIP features, or a --model that was trained on them all"
+        )
+    stored = stores[0] if stores else None
     if stored is not None and (stored.shards or stored.damaged_shards):
         source = FeatureSource.of_store(stored, runtime)
     else:
         source = FeatureSource.of_recipe(chosen_recipe(None, runtime.weights, fast=fast), runtime)
     if not source.aligned:
+        origin = runtime.weights if stored is None else stored
         raise InputError(
-            f"{store or runtime.weights}: descriptions can score only the features of an encoder with a text "
+            f"{origin}: descriptions can score only the features of an encoder with a text "
             "tower, such as CLIP; pass a trained --model"
         )
     return source

@@ -12,12 +12,14 @@ from ...data.datasets.video import Video
 from ...data.files.atomic import PathLike
 from ...data.files.ownership import claim_folder, locked, remove_stale, require_free
 from ...data.progress import tracked
-from ..features import as_watched, open_store, readable
+from ...data.store.joined import StoresLike
+from ..features import as_watched, readable
 from ..reports.clips import write_clips
 from ..reports.detections import write_captions, write_curves, write_detection_page
 from ..reports.outputs import write_arrays, write_csv, write_json
 from ..reports.page import PAGE_NAMES
 from ..reports.reported_video import ReportedVideo
+from ..streams import WeightsLike
 from .detector import ClassesLike, Detection, Detector
 from .events import Event
 
@@ -76,7 +78,7 @@ def detect(
     *,
     model: PathLike | None = None,
     classes: ClassesLike | None = None,
-    store: PathLike | None = None,
+    store: StoresLike | None = None,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
     region: RegionLike | None = None,
@@ -85,7 +87,7 @@ def detect(
     threshold: float | None = None,
     clips: bool = False,
     report: bool = True,
-    weights: PathLike | None = None,
+    weights: WeightsLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
     progress: bool = True,
@@ -116,11 +118,10 @@ def detect(
         file_names += ["curves", *PAGE_NAMES]
     if clips:
         file_names.append("clips")
-    features = None if store is None else open_store(store)
     with locked(folder):
         require_free(folder, "detect", file_names, (video.path for video in listed))
         cache = detector.source.cache_folder(folder, listed)
-        extraction = detector.source.gather(listed, features, cache)
+        extraction = detector.source.gather(listed, store, cache)
         watched = as_watched(readable(listed, extraction), extraction.store)
         usable = tracked(watched, "detect", progress)
         found = list(detector.detect(extraction.store[video.id] for video in usable))

@@ -19,6 +19,7 @@ from ...data.datasets.video import Video
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
 from ...data.files.ownership import locked
+from ...data.store.joined import StoresLike, listed_stores
 from ...data.timeline import DEFAULT_FPS
 from .cases import is_unnamed, join
 from .folder import OutputFolder
@@ -30,6 +31,7 @@ from .scoring import Scored, score_from_file, score_with_detector
 
 if TYPE_CHECKING:
     from ..detection.detector import ClassesLike, Detector
+    from ..streams import WeightsLike
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ def evaluate(
     model: PathLike | None = None,
     scores: PathLike | None = None,
     classes: ClassesLike | None = None,
-    store: PathLike | None = None,
+    store: StoresLike | None = None,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
     region: RegionLike | None = None,
@@ -52,7 +54,7 @@ def evaluate(
     resamples: int = 1000,
     threshold: float | None = None,
     report: bool = True,
-    weights: PathLike | None = None,
+    weights: WeightsLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
     progress: bool = True,
@@ -105,7 +107,7 @@ def evaluate(
             video_ids=[video.id for video in scored.videos],
             model=_absolute(model),
             scores=_absolute(scores),
-            store=_absolute(store),
+            store=_absolute_stores(store),
             classes=scored.classes,
             recipe=scored.recipe,
             areas=count_areas(scored.areas.values()),
@@ -161,6 +163,12 @@ def _load_detector(
 def _absolute(given: object) -> str | None:
     """Spell out a path for the record. A list of videos has none."""
     return str(Path(given).absolute()) if isinstance(given, str | os.PathLike) else None
+
+
+def _absolute_stores(given: StoresLike | None) -> Any:
+    """Spell out a store's path for the record, or list those of several."""
+    paths = [_absolute(store) for store in listed_stores(given)]
+    return paths if len(paths) > 1 else next(iter(paths), None)
 
 
 def _split_name(split: str | None, listed: Sequence[Video]) -> str:

@@ -12,8 +12,8 @@ from ...data.datasets.area import Area
 from ...data.datasets.labels import NORMAL
 from ...data.datasets.video import Video
 from ...data.errors import InputError
-from ...data.files.atomic import PathLike
 from ...data.progress import tracked
+from ...data.store.joined import StoresLike
 from ..detection.events import UNNAMED, Event, EventConfig
 from ..detection.video_scores import VideoScores
 from ..run.leakage import seen_in_training, seen_videos
@@ -74,14 +74,14 @@ def score_from_file(
 
 
 def score_with_detector(
-    detector: Detector, videos: Sequence[Video], store: PathLike | None, output: Path, progress: bool
+    detector: Detector, videos: Sequence[Video], store: StoresLike | None, output: Path, progress: bool
 ) -> Scored:
     """Score `videos`. Features that have to be extracted go to `store`, or else under `output`."""
-    from ..features import open_store, readable  # it imports PyTorch, which a file of scores does not need
+    from ..features import readable  # it imports PyTorch, which a file of scores does not need
 
     videos = [detector.with_area(video) for video in videos]
     cache = detector.source.cache_folder(output, videos)
-    extraction = detector.source.gather(videos, None if store is None else open_store(store), cache)
+    extraction = detector.source.gather(videos, store, cache)
     usable = readable(videos, extraction)
     scores = list(detector.score(extraction.store[video.id] for video in tracked(usable, "score", progress)))
     shared = {}

@@ -6,6 +6,7 @@ from typing import Any
 from ...data.datasets.area import count_areas
 from ...data.errors import InputError
 from ...data.files.atomic import PathLike
+from ...data.store.spec import FeatureSpec, JoinedSpec
 from ...data.store.store import Store
 
 
@@ -32,6 +33,13 @@ def inspect(path: PathLike) -> dict[str, Any]:
         "val_videos": len(record.val),
         **(record.outcome.to_json() if record.outcome else {}),
         "areas": count_areas(record.areas),
-        "recipe": record.recipe,
+        **_features(record.frozen_spec, record.recipe),
         "config": record.config.model_dump(mode="json"),
     }
+
+
+def _features(spec: FeatureSpec, recipe: dict[str, Any]) -> dict[str, Any]:
+    """Describe a run's features: their recipe, or else each stream's under its name."""
+    if not isinstance(spec, JoinedSpec):
+        return {"recipe": recipe}
+    return {"streams": {stream.name: {"dim": stream.dim, "recipe": stream.recipe} for stream in spec.streams}}

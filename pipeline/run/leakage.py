@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.video import Video
 from ...data.store.shard import VideoFeatures
+from ...data.store.spec import JoinedSpec
 from ...data.store.store import Store
 
 _SKETCH_LENGTH = 16
@@ -30,7 +31,11 @@ class SeenVideo(BaseModel):
     @classmethod
     def of(cls, video: Video, stored: VideoFeatures) -> "SeenVideo":
         mean = stored.features.mean(axis=(0, 1))
-        sketch = mean / max(np.linalg.norm(mean), 1e-12) @ _projection(len(mean))
+        streams = [mean]
+        if isinstance(stored.spec, JoinedSpec):  # or the stream of the largest values would decide alone
+            streams = np.split(mean, np.cumsum([stream.dim for stream in stored.spec.streams[:-1]]))
+        directions = np.concatenate([own / max(np.linalg.norm(own), 1e-12) for own in streams])
+        sketch = directions / len(streams) ** 0.5 @ _projection(len(mean))
         return cls(
             labels=list(video.labels or ()),
             frame_count=stored.timeline.frame_count,

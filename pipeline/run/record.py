@@ -2,6 +2,7 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from ...data.datasets.description_files import Descriptions
 from ...data.errors import InputError
 from ...data.files.atomic import write_bytes
 from ...data.files.settings import validated
-from ...data.store.spec import FeatureSpec, read_spec
+from ...data.store.spec import FeatureSpec, JoinedSpec, read_spec
 from ...extract.weights import read_record
 from ...models.heads.base import CLIP_TEXT_TEMPERATURE, Head, HeadInputs
 from ...models.heads.registry import HEADS
@@ -128,7 +129,13 @@ class RunRecord(BaseModel):
         return areas.pop()
 
     def head_inputs(self, texts: Tensor | None) -> HeadInputs:
-        return HeadInputs(self.dim, len(self.classes), texts, self.aligned, self.text_temperature)
+        """Describe the run's features and classes to its head."""
+        inputs = HeadInputs(self.dim, len(self.classes), texts, self.aligned, self.text_temperature)
+        spec = self.frozen_spec
+        if not isinstance(spec, JoinedSpec):
+            return inputs
+        dims = tuple(stream.dim for stream in spec.streams)
+        return replace(inputs, aligned=False, stream_dims=dims, text_stream=spec.text_stream)
 
     def write(self, run: Path) -> None:
         values = self.model_dump() | {"config": self.config.model_dump(mode="json")}

@@ -10,6 +10,7 @@ from ...data.errors import InputError, some_of
 from ...data.files.atomic import remove_abandoned_partials, visible_entries
 from ...data.files.ownership import locked
 from ...data.files.settings import differences
+from ...data.store.store import first_shard_spec
 from ...models.weights.runs import RECORD_FILE
 from ..run.config import CommonConfig
 from ..run.record import CHECKPOINT_FILE, FEATURES_FOLDER, FINETUNE_CHECKPOINT_FILE, WEIGHTS_FILE, RunRecord
@@ -44,7 +45,7 @@ def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: M
     if not changes:
         return
     remedy = "train into another folder"
-    if (run / FEATURES_FOLDER).exists():
+    if first_shard_spec(run / FEATURES_FOLDER):
         remedy += f", with --store {run / FEATURES_FOLDER} to reuse its features"
     raise InputError(f"{run}: holds another run ({'; '.join(changes[:4])}); {remedy}")
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from ...data.datasets.splits import require_both_kinds, training_split
 from ...data.datasets.video import Video, class_names
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
+from ...data.store.joined import JoinedStore, StoresLike
 from ...data.store.spec import ExtractedSpec, require_spec
 from ...data.store.store import Store, first_shard_spec
 from ...extract.distributed.parts import balanced_parts
@@ -24,10 +25,11 @@ from ...extract.job import Extraction
 from ...extract.recipe import RecipeLike
 from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
-from ..features import FeatureSource, open_store, readable
+from ..features import FeatureSource, open_stores, readable
 from ..run.config import ConfigLike, TrainConfig, as_begun, load_config, resolve_config
 from ..run.leakage import seen_videos
 from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
+from ..streams import JoinedSource, WeightsLike, only_weights, recorded_source
 from .curves import Epoch
 from .fitting import Fitting
 from .folder import claim_run, require_same_areas, require_same_run
@@ -94,7 +96,7 @@ def train(
     dataset: DatasetLike,
     output: PathLike,
     *,
-    store: PathLike | None = None,
+    store: StoresLike | None = None,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
     region: RegionLike | None = None,
@@ -112,7 +114,7 @@ def train(
     config: ConfigLike | None = None,
     descriptions: PathLike | None = None,
     cache_gb: float | None = None,
-    weights: PathLike | None = None,
+    weights: WeightsLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
     progress: bool = True,
@@ -122,6 +124,7 @@ def train(
 
     Test rows are never read. Without `val` rows, whole groups are held out to select on.
     Features come from `store`. Those that it lacks are extracted, by `recipe` if it is new or not given.
+    A list of stores is joined, each a stream of the same videos.
     `region` zooms in on a part of the frame, and `ignore` blanks parts out.
     With `finetune`, the backbone's last `blocks` then train with the head, from the raw videos.
     `on_epoch` is called with each epoch's losses and validation figures.
@@ -134,14 +137,13 @@ def train(
     parts = training_split(videos, name, settings.val_fraction, settings.seed, settings.train_on_val)
     split = _Split(name, *parts)
     classes = _classes(split.train, descriptions, settings.head_class.needs_texts)
-    stored = None if store is None else open_store(store)
-    if weights is not None and Path(weights).is_dir():
-        log.warning("%s gives only its backbone and recipe; the head starts afresh", weights)
+    stores = open_stores(store)
+    stored = JoinedStore(stores) if len(stores) > 1 else next(iter(stores), None)
 
     ranks, device = join(device)
-    runtime = Runtime(weights, device, decoder, progress and ranks.leads)
+    runtime = Runtime(None, device, decoder, progress and ranks.leads)
     recipe_options = {"crops": crops, "stride_seconds": stride_seconds, "fast": fast}
-    source = _feature_source(stored, cache, recipe, recipe_options, runtime)
+    source = _feature_source(stored, cache, recipe, recipe_options, weights, runtime)
     _require_trainable(settings, split, source, ranks)
 
     with ExitStack() as stack:
@@ -185,6 +187,11 @@ def _require_trainable(settings: TrainConfig, split: _Split, source: FeatureSour
     ranks.require_batch("batch_size", settings.batch_size, len(split.train))
     if not settings.finetune:
         return
+    if isinstance(source, JoinedSource):
+        raise InputError(
+            "--finetune trains one backbone, but several stores are given; finetune on one, "
+            "extract with that run as --weights, and join the new store"
+        )
     ranks.require_batch("backbone.batch_size", settings.backbone.batch_size, len(split.train))
     if "imported" in source.recipe or source.recipe.get("fast"):
         raise InputError("--finetune needs exact features that lasvad extracts, not imported or --fast ones")
@@ -237,7 +244,7 @@ def _new_record(
 ) -> RunRecord:
     record = RunRecord(
         config=_resolved(settings, len(split.train) * features.crops, source),
-        recipe=source.recipe,
+        recipe=source.recorded(features, [video.id for video in split.train]),
         dim=features.dim,
         aligned=source.aligned,
         classes=classes,
@@ -254,14 +261,25 @@ def _feature_source(
     cache: Path,
     recipe: RecipeLike | None,
     options: dict[str, Any],
+    weights: WeightsLike | None,
     runtime: Runtime,
 ) -> FeatureSource:
     """Choose the recipe. A store that has features decides, and any that is asked for must be the same."""
+    is_asked = recipe is not None or any(value is not None for value in options.values())
+    if isinstance(store, JoinedStore):
+        if is_asked:
+            raise InputError(
+                f"{store}: each of these stores has its own recipe; leave out the recipe's options"
+            )
+        return recorded_source(store.recipe, weights, runtime, store)
+    runtime = replace(runtime, weights=only_weights(weights))
+    if runtime.weights is not None and Path(runtime.weights).is_dir():
+        log.warning("%s gives only its backbone and recipe; the head starts afresh", runtime.weights)
     if store is None or not (store.shards or store.damaged_shards):
         asked = chosen_recipe(recipe, runtime.weights, first_shard_spec(cache), **options)
         return FeatureSource.of_recipe(asked, runtime)
     source = FeatureSource.of_store(store, runtime)
-    if recipe is not None or any(value is not None for value in options.values()):
+    if is_asked:
         asked = chosen_recipe(recipe, runtime.weights, store.spec, **options)
         wanted = FeatureSource.of_recipe(asked, runtime).spec
         require_spec(source.spec, wanted, store.path, "leave out the recipe's options, or use a new store")
@@ -282,6 +300,9 @@ def _gather(
     share = balanced_parts(videos, ranks.count)[ranks.rank]
     own = source.gather(share, store, cache, keep_cache=resuming)
     failed = {video_id: reason for part in ranks.gathered(own.failed) for video_id, reason in part.items()}
+    if isinstance(store, JoinedStore):  # nothing is left to extract, so this only finds each stream again
+        usable = [video for video in videos if video.id not in failed]
+        return Extraction(source.gather(usable, store, cache, keep_cache=True).store, failed=failed)
     displaced = [video_id for part in ranks.gathered(own.displaced) for video_id in part]
     features = Store(cache, missing_ok=True)
     if store is not None:
@@ -302,6 +323,6 @@ def _classes(videos: list[Video], descriptions: PathLike | None, are_used: bool)
 
 def _resolved(settings: TrainConfig, sample_count: int, source: FeatureSource) -> TrainConfig:
     if settings.best_crop is None:  # other projects' crops are nearly the same view, and they average them
-        has_views = isinstance(source.spec, ExtractedSpec) and source.spec.crops > 1
+        has_views = any(isinstance(spec, ExtractedSpec) and spec.crops > 1 for spec in source.spec.specs)
         settings = settings.model_copy(update={"best_crop": has_views})
     return resolve_config(settings, sample_count, source.aligned, source.encoder.finetune_learning_rate)

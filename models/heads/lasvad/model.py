@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..base import Head, HeadInputs, Scores
-from ..layers import TemporalConvolution, cosines, unit_features
+from ..layers import TemporalConvolution, cosines
 from ..motion import Motion
 from ..registry import register_head
 from ..sharing import Dropout
@@ -36,6 +36,7 @@ class LasVad(Head):
     """Scores and names each step, from its feature and the texts of the classes.
 
     On aligned features, the untrained head gives exactly the score of the class descriptions alone.
+    The same holds if one of several streams is aligned: the head then works in that stream's space.
     """
 
     Config = LasVadConfig
@@ -47,18 +48,18 @@ class LasVad(Head):
 
     def __init__(self, config: LasVadConfig, inputs: HeadInputs) -> None:
         super().__init__(config, inputs)
-        dim, aligned = inputs.dim, inputs.aligned
+        dim, aligned = inputs.dim, inputs.text_columns is not None
         class_count, _, text_dim = self.texts.shape
         usual_temperature = inputs.text_temperature if aligned else _UNALIGNED_TEMPERATURE
         self.temperature = config.text_temperature or usual_temperature
-        inner = dim if aligned else config.width
+        inner = text_dim if aligned else config.width
         # A dropped value stays dropped for the whole video; noise from step to step would pass for change.
         self.dropout = Dropout(config.input_dropout, whole_video=True)
         self.embed = None if aligned or config.temporal_convolution else nn.Linear(dim, inner)
         self.temporal = TemporalConvolution(dim, inner, 3) if config.temporal_convolution else None
         if aligned and self.temporal is not None:
             zeroed(self.temporal)
-        self.motion = Motion(dim, inner, config.motion_dropout) if config.motion else None
+        self.motion = Motion(dim, inner, config.motion_dropout, inputs.stream_dims) if config.motion else None
         if aligned and self.motion is not None:
             zeroed(self.motion.linear)
         # Per class, an offset and a weight for how much the picture changes: few enough to learn from little.
@@ -73,11 +74,15 @@ class LasVad(Head):
         self.binary = zeroed_linear(inner, 1)
         self.category = zeroed_linear(inner, class_count)
         self.intention = Intention(inner, config.width, class_count) if config.iam else None
+        self.other_streams = None
+        if inputs.text_stream is not None:
+            self.other_streams = nn.Linear(dim - inner, inner, bias=False)
+            nn.init.normal_(self.other_streams.weight, std=inner**-0.5)  # this keeps their share of variance
 
     def fit_inputs(self, features: Tensor, mask: Tensor) -> None:
         super().fit_inputs(features, mask)
         if self.motion is not None:
-            self.motion.fit(unit_features(features, mask), mask)
+            self.motion.fit(self.unit_streams(features, mask), mask)
 
     def calibration_parameters(self) -> list[nn.Parameter]:
         return [] if self.calibration is None else list(self.calibration.parameters())
@@ -88,10 +93,11 @@ class LasVad(Head):
         sentences = self.texts[:, 1:] if self.config.attributes else self.texts[:, :1]
         attributes = functional.normalize(sentences.sum(dim=1), dim=1)  # X_aux
         projected = self.text_projection(torch.cat([names, attributes], dim=1))
-        if not self.inputs.aligned:
+        columns = self.inputs.text_columns
+        if columns is None:
             return cosines(steps, projected) / self.temperature
         # X_text is learned as an offset, so that weight decay pulls towards CLIP's own feature, not to zero.
-        seen = self.standardiser.undo(steps)
+        seen = self.standardiser.undo(steps, columns)
         if not self.config.text_prior:
             return cosines(seen, attributes + projected) / self.temperature
         # A step need only match one of a class's sentences: the mean of many scenes resembles none of them.
@@ -103,11 +109,18 @@ class LasVad(Head):
         rival_classes = torch.where(is_anomaly, len(names) - 1, 1).to(logits.dtype)
         return logits - (present.sum(dim=1) * rival_classes).log()
 
-    def _steps(self, unit_length: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """Return X_f, (B, T, D), and how much the features change at each step, (B, T, 1)."""
-        steps = self.dropout(self.standardiser(unit_length))
-        if self.temporal is not None and self.inputs.aligned:
-            steps = self.temporal(steps, mask) + steps  # they must stay in the texts' space
+    def _steps(self, unit_length: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return X_f and what the texts see of it, both (B, T, D), and each step's change, (B, T, 1)."""
+        steps = standardised = self.dropout(self.standardiser(unit_length))
+        columns, others = self.inputs.text_columns, None
+        if columns is not None:
+            steps = standardised[..., columns]
+            if self.temporal is not None:
+                steps = self.temporal(standardised, mask) + steps  # they must stay in the texts' space
+            if self.other_streams is not None:
+                before, after = standardised[..., : columns.start], standardised[..., columns.stop :]
+                others = self.other_streams(torch.cat([before, after], dim=-1))
+                steps = steps + others
         elif self.temporal is not None:
             steps = self.temporal(steps, mask)
         elif self.embed is not None:
@@ -116,12 +129,14 @@ class LasVad(Head):
         if self.motion is not None:
             moved, change = self.motion(unit_length, mask)
             steps = steps + moved
-        return self.graph(self.local(steps, mask), mask), change
+        steps = self.graph(self.local(steps, mask), mask)
+        # The other streams mean nothing to the texts, which see only what the layers have learnt from them.
+        return steps, steps if others is None else steps - others, change
 
     def forward(self, features: Tensor, mask: Tensor) -> LasVadScores:
-        steps, change = self._steps(unit_features(features, mask), mask)
+        steps, text_steps, change = self._steps(self.unit_streams(features, mask), mask)
         smoothing = smoothing_weights(mask, self.config.smoothing_steps).to(steps.dtype)
-        text_logits = self._text_logits(steps)
+        text_logits = self._text_logits(text_steps)
         prior = torch.zeros_like(text_logits)
         if self.calibration is not None:
             prior = text_logits = text_logits + self.calibration(change)
