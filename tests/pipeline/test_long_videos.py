@@ -59,7 +59,7 @@ def needles(tmp_path_factory, tiny):
     direction, videos, stored = random.normal(size=32), [], []
     for number in range(32):
         features = 1 + 0.4 * random.normal(size=(320, 1, 32))
-        video = Video(f"{number:02d}", folder, (), "train" if number < 24 else "test")
+        video = Video(f"{number:02d}", folder / f"{number:02d}.mp4", (), "train" if number < 24 else "test")
         if number % 2:
             start = int(random.integers(316))
             features[start : start + 4] += direction
