@@ -7,6 +7,7 @@ from typing import Any
 
 from ...data.datasets.video import Video
 from ...data.errors import InputError
+from ...data.store.joined import JoinedStore
 from ...extract.job import Extraction
 from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
@@ -43,6 +44,11 @@ class Stores:
                 )
                 cache = source.cache_folder(self.output / FEATURES_FOLDER, self.videos)
                 self._keep(path, source.gather(self.videos, store, cache))
+        if len(row.stores) > 1:  # streams that disagree about a video cannot be joined there
+            left_out = JoinedStore([self._filled[path].store for path in row.stores]).left_out
+            self.failed = {
+                video.id: left_out[video.id] for video in self.videos if video.id in left_out
+            } | self.failed
         return row
 
     def identity(self, row: Row) -> list[str]:
@@ -54,7 +60,7 @@ class Stores:
             for video in self.videos:
                 if video.id not in self.failed:
                     entry = store.entries[video.id]
-                    content.append([entry.fingerprint.sha256, entry.frame_count, entry.area.to_json()])
+                    content.append([entry.fingerprint.sha256, entry.frame_count, entry.crc32])
             identities.append(digest(content))
         return identities
 

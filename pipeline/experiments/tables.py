@@ -68,9 +68,9 @@ def _means(result: Experiment) -> Table:
     if result.folds:
         videos = f"{result.videos:,} videos, each scored once by the {result.folds} folds"
     spread = f"mean ± standard deviation over {result.seeds} seeds" if result.seeds > 1 else "one seed"
-    note = (
-        f"Percentages on {videos}, protocol {result.protocol}: {spread}. Choose settings on the val columns."
-    )
+    note = f"Percentages on {videos}, protocol {result.protocol}: {spread}."
+    if "val_video_auc" in names:
+        note += " Choose settings on the val columns."
     return Table(["", *(HEADINGS[name] for name in names)], lines, note)
 
 

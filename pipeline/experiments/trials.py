@@ -90,7 +90,7 @@ def _train(trial: Trial, device: str) -> Outcome | None:
     return train(
         trial.train_videos,
         trial.run,
-        store=_store_argument(row),
+        store=row.stores,
         config=row.config,
         seed=trial.seed,
         descriptions=row.descriptions,
@@ -103,14 +103,10 @@ def _train(trial: Trial, device: str) -> Outcome | None:
     ).outcome
 
 
-def _store_argument(row: Row) -> Any:
-    return row.stores[0] if len(row.stores) == 1 else list(row.stores)
-
-
 def _score(trial: Trial, outcome: Outcome | None, device: str) -> Scored:
-    store, runtime = _store_argument(trial.row), trial.runtime
+    store, runtime = trial.row.stores, trial.runtime
     if outcome and outcome.backbone == "finetuned":  # the run has its own weights, and so its own features
-        store, runtime = None, replace(runtime, weights=None)
+        store, runtime = (), replace(runtime, weights=None)
     classes: Any = None
     if outcome is None and not all(map(is_unnamed, trial.class_names)):
         classes = trial.class_names

@@ -152,6 +152,17 @@ def test_folds_pool_unseen_videos_and_leave_test_rows_alone(data, tmp_path):
     assert result.rows[0].mean["auc"] == pytest.approx(roc_auc_score(truth, scores))
 
 
+def test_streams_are_compared_alone_and_joined_on_the_same_videos(data, tmp_path):
+    most = read_dataset(data / "videos.csv")[:-1]
+    import_features(most, tmp_path / "most", features=data / "signal-files", progress=False)
+    vary = f"store={data / 'noise'},{data / 'noise'}+{tmp_path / 'most'}"
+    settings = {"learning_rate": 0.01, "val_fraction": 0}
+    result = compare(data, tmp_path / "out", rows=(), vary=vary, set=settings, seeds=1)
+    assert (list(result.failed), result.videos) == (["v47.mp4"], 15)
+    assert result.rows[1].differences["auc"].low > 0
+    assert "val_auc" not in result.rows[1].mean
+
+
 def test_processes_load_plugins_and_outlive_failed_runs(data, done, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     (tmp_path / "fragile.py").write_text(PLUGIN)
