@@ -142,11 +142,13 @@ def _resampled(features: np.ndarray, own_edges: np.ndarray, edges: np.ndarray) -
     ends = np.maximum(edges[1:], starts + 1)
     first = np.searchsorted(own_edges, starts, side="right") - 1
     last = np.searchsorted(own_edges, ends) - 1
-    means = features[first]
-    for number in np.flatnonzero(last > first):
-        overlapped = slice(first[number], last[number] + 1)
-        bounds = own_edges[overlapped.start : overlapped.stop + 1].clip(starts[number], ends[number])
-        means[number] = np.average(features[overlapped], axis=0, weights=np.diff(bounds))
+    means = np.zeros((len(starts), *features.shape[1:]), features.dtype)
+    for offset in range((last - first).max() + 1):  # few, as the new snippets are the finer ones
+        new = np.flatnonzero(first + offset <= last)
+        own = first[new] + offset
+        shared_frames = np.minimum(own_edges[own + 1], ends[new]) - np.maximum(own_edges[own], starts[new])
+        weights = (shared_frames / (ends[new] - starts[new])).astype(features.dtype)
+        means[new] += weights[:, None, None] * features[own]
     return means
 
 
