@@ -173,6 +173,9 @@ def losses(head, features, labels):
         "consistency": (1 - out["p_f"][:, 0] - out["q_b"][:, 1]).abs().mean(),  # Eq. 8
     }
     total = terms["binary"] + terms["category"] + config.consistency_weight * terms["consistency"]
+    if config.sparsity_weight:
+        terms["sparsity"] = out["anomaly"].mean() * (0 if labels[0] else 1)
+        total = total + config.sparsity_weight * terms["sparsity"]
     if config.acc == "components":
         g, terms["components_per_video"] = pseudo_labels(
             out["x"].detach(), out["q_l"].detach(), out["p_f"].detach(), config

@@ -18,6 +18,7 @@ from lasvad.pipeline.detection.scorers.trained import padded
 DIM, CLASSES, CPU = 14, 4, torch.device("cpu")
 LABELS = torch.tensor([[1.0, 0, 0, 0], [0, 1, 0, 1], [0, 0, 1, 0]], dtype=torch.float64)
 VARIANTS = {
+    "sparse": {"sparsity_weight": 2},
     "default": {},
     "paper": {
         "motion": False,

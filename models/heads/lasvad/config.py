@@ -34,6 +34,8 @@ class LasVadConfig(HeadConfig):
     normal_bag: Literal["hardest", "easiest"] = "hardest"
     """Which K steps of a normal video Eq. 3 and 5 constrain. As printed, they take the easiest."""
     consistency_weight: NonNegativeFloat = 0.3  # lambda
+    sparsity_weight: NonNegativeFloat = 0.0
+    """On anomalous videos' mean score, which the paper leaves free."""
 
     iam: bool = True
     prototype_threshold: float = Field(default=0.5, ge=0, le=1)  # alpha

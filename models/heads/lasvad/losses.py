@@ -30,6 +30,11 @@ def consistency_loss(class_scores: Tensor, binary_scores: Tensor, mask: Tensor) 
     return mean_over_steps((1 - class_scores[..., 0] - binary_scores[..., 1]).abs(), mask).mean()
 
 
+def sparsity_loss(anomaly: Tensor, mask: Tensor, labels: Tensor) -> Tensor:
+    """Push down the mean score, (B, T), of anomalous videos. The bag losses hold only their top K steps."""
+    return (mean_over_steps(anomaly, mask) * (1 - labels[:, 0])).mean()
+
+
 def contrast_loss(
     features: Tensor, intentions: Tensor, mask: Tensor, negatives: int, temperature: float
 ) -> Tensor:

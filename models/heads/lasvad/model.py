@@ -171,6 +171,9 @@ class LasVad(Head):
             "consistency": losses.consistency_loss(scores.classes, scores.binary, mask),
         }
         loss = logged["binary"] + logged["category"] + config.consistency_weight * logged["consistency"]
+        if config.sparsity_weight:
+            logged["sparsity"] = losses.sparsity_loss(scores.anomaly, mask, labels)
+            loss = loss + config.sparsity_weight * logged["sparsity"]
         if config.acc != "off":
             targets, groups = pseudo_labels(scores.features, scores.text, scores.classes, mask, config)
             logged["pseudo_label"] = losses.pseudo_label_loss(scores.category, targets, mask)
