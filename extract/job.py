@@ -1,6 +1,5 @@
 """Bringing a store up to date with a dataset."""
 
-import copy
 import logging
 import time
 from collections.abc import Sequence
@@ -56,6 +55,10 @@ class Extraction:
     def to_json(self) -> dict[str, Any]:
         """Return what `extract --json` prints."""
         return {**vars(self), "store": str(self.store.path)}
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.extracted)} extracted, {len(self.reused)} reused, {len(self.failed)} failed"
+        return f"Extraction({str(self.store)!r}, {counts})"
 
 
 def extract(
@@ -119,9 +122,7 @@ def update_store(
     if cluster is None:
         require_decoder(runtime.decoder, encoder.device)
     store.require_recipe(encoder.recipe.to_json())
-    if (recipe := encoder.recipe.continuing(store.spec)) != encoder.recipe:
-        encoder = copy.copy(encoder)
-        encoder.recipe = recipe
+    encoder = encoder.continuing(store.spec)
     result = Extraction(store)
     # Stored features are checked, and the videos of a copied dataset are hashed.
     with ThreadPoolExecutor(min(core_count(), _MOST_CHECKING_THREADS)) as pool:

@@ -59,7 +59,7 @@ def users_files(tmp_path_factory):
             write_video(folder / f"videos/{label}/{number}.mp4", 40 + 2 * number + kind)
             write_video(folder / f"other-videos/{label}/{number}.mp4", 50 + 2 * number + kind)
             name = f"{ucf_label}/{ucf_label}{number}"
-            write_video(folder / f"ucf-videos/{name}.mp4", 64)
+            write_video(folder / f"ucf-videos/{name}.mp4", 64, size=(64, 64 + 4 * number + 2 * kind))
             (folder / "UCFClipFeatures" / ucf_label).mkdir(parents=True, exist_ok=True)
             for crop in range(10):
                 values = np.random.default_rng([number, kind, crop]).random((4, 32)).astype(np.float16)
@@ -128,7 +128,7 @@ def test_the_manuals_files_are_read_as_it_says(tmp_path):
     ((_, defaults),), ((_, own_recipe),), ((_, descriptions),) = (
         blocks(page, "yaml") for page in ("train.md", "recipes.md", "datasets.md")
     )
-    assert yaml.safe_load(defaults) == TrainConfig(tacnet={}, mil={}).model_dump()
+    assert yaml.safe_load(defaults) == TrainConfig(tacnet={}, rtfm={}, mil={}).model_dump()
     assert load_recipe(yaml.safe_load(own_recipe)).stride_seconds == 0.5
     (tmp_path / "classes.yaml").write_text(descriptions)
     assert list(read_descriptions(tmp_path / "classes.yaml")) == ["open gate", "normal"]

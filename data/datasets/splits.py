@@ -17,15 +17,18 @@ _DRAWS = 200
 
 
 def training_split(
-    videos: Sequence[Video], source: str, val_fraction: float, seed: int
+    videos: Sequence[Video], source: str, val_fraction: float, seed: int, train_on_val: bool = False
 ) -> tuple[list[Video], list[Video]]:
-    """Choose the training and validation videos, in id order. Those without a split may be either."""
+    """Choose the training and validation videos, in id order. Those without a split may be either.
+
+    A `val_fraction` of 0 gives no validation videos.
+    """
     usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
     if not usable:
         raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
     require_labels(usable, source)
-    train = [video for video in usable if video.split != "val"]
-    val = [video for video in usable if video.split == "val"]
+    train = [video for video in usable if video.split != "val" or train_on_val]
+    val = [video for video in usable if video.split == "val" and not train_on_val]
     require_both_kinds(train, source, "training")
     test = [video for video in videos if video.split == "test"]
     if test and all(video.labels == () for video in test) and any(video.split is None for video in train):
@@ -34,6 +37,12 @@ def training_split(
             "for a benchmark's own split, use `lasvad manifest`",
             source,
         )
+    if not val_fraction:
+        if val:
+            log.warning(
+                "%s: its %d val rows are not used; train_on_val=true trains on them", source, len(val)
+            )
+        return train, []
     if not val:
         return _hold_out(train, source, val_fraction, seed)
     require_both_kinds(val, source, "validation")
@@ -59,15 +68,7 @@ def _hold_out(
     videos: list[Video], source: str, fraction: float, seed: int
 ) -> tuple[list[Video], list[Video]]:
     """Of many random draws of whole groups, the one whose class counts are nearest to `fraction` of each."""
-    groups: dict[tuple[str, str], list[Video]] = defaultdict(list)
-    for video in videos:
-        groups[("group", video.group) if video.group else ("video", video.id)].append(video)
-    classes = ["", *sorted({name for video in videos for name in video.labels or ()})]  # "" is normal
-    counts = np.zeros((len(groups), len(classes)), int)
-    for index, group_videos in enumerate(groups.values()):
-        for video in group_videos:
-            for name in video.labels or [""]:
-                counts[index, classes.index(name)] += 1
+    groups, counts = _grouped(videos)
     totals = counts.sum(axis=0)
 
     random = np.random.default_rng(seed)
@@ -84,11 +85,55 @@ def _hold_out(
             f"{source}: too few independent videos to hold any out for validation; give normal videos and "
             "an anomaly class at least two videos or groups each, or mark some rows `val` in the split column"
         )
-    videos_by_group = list(groups.values())
-    held_ids = {video.id for group in best_groups for video in videos_by_group[group]}
+    held_ids = {video.id for group in best_groups for video in groups[group]}
     train = [video for video in videos if video.id not in held_ids]
     val = [video for video in videos if video.id in held_ids]
     return train, val
+
+
+def _grouped(videos: Sequence[Video]) -> tuple[list[list[Video]], np.ndarray]:
+    """Group the videos, and count each group's classes, `normal` first: (groups, classes)."""
+    groups: dict[tuple[str, str], list[Video]] = defaultdict(list)
+    for video in videos:
+        groups[("group", video.group) if video.group else ("video", video.id)].append(video)
+    classes = ["", *sorted({name for video in videos for name in video.labels or ()})]  # "" is normal
+    counts = np.zeros((len(groups), len(classes)), int)
+    for index, group_videos in enumerate(groups.values()):
+        for video in group_videos:
+            for name in video.labels or [""]:
+                counts[index, classes.index(name)] += 1
+    return list(groups.values()), counts
+
+
+def cross_validation_folds(videos: Sequence[Video], source: str, count: int, seed: int) -> list[list[Video]]:
+    """Deal whole groups into `count` folds that have like shares of every class, each in id order."""
+    require_labels(videos, source)
+    require_both_kinds(videos, source, "training")
+    groups, counts = _grouped(sorted(videos, key=lambda video: video.id))
+    kinds = np.stack([counts[:, 0], counts[:, 1:].sum(axis=1)], axis=1)  # normal, anomalous
+    # Counting the anomalous videos together as well spreads the classes that are too rare for every fold.
+    columns = np.hstack([kinds, counts[:, 1:]])
+    shares = columns / np.sqrt(columns.sum(axis=0))
+
+    random = np.random.default_rng(seed)
+    most_folds = np.count_nonzero(kinds, axis=0).min()
+    for draw in range(_DRAWS if count <= most_folds else 0):
+        order = random.permutation(len(groups))
+        if draw == 0:  # the largest first gives the most even folds, but may leave one without a kind
+            order = order[np.argsort(-kinds[order].sum(axis=1), kind="stable")]
+        folds: list[list[Video]] = [[] for _ in range(count)]
+        held = np.zeros((count, shares.shape[1]))
+        for group in order:
+            overlaps = held @ shares[group]
+            fold = np.lexsort((list(map(len, folds)), overlaps))[0]  # the least overlap, then the smallest
+            folds[fold] += groups[group]
+            held[fold] += shares[group]
+        if held[:, :2].all():
+            return [sorted(own, key=lambda video: video.id) for own in folds]
+    raise InputError(
+        f"{source}: too few independent videos for {count} folds, each with normal and anomalous ones "
+        f"(the rarer kind is in {most_folds} videos or groups); use fewer folds, or add videos"
+    )
 
 
 def videos_of_split(videos: Sequence[Video], source: str, split: str) -> list[Video]:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ..detection.events import Event
     from ..detection.job import Detections
     from ..evaluation.result import Evaluation
+    from ..experiments.result import Experiment
     from ..interchange import Manifest
     from ..training.job import Training
 
@@ -111,6 +112,8 @@ def comparison(result: Comparison) -> str:
 def training(result: Training) -> str:
     """Say which epoch was kept, how it validated, and what its threshold rests on."""
     outcome = result.outcome
+    if outcome.threshold_set_on == "training":
+        return _unvalidated_training(result)
     kept = (
         f"Kept epoch {outcome.epoch}" if outcome.epoch else "No epoch beat the untrained head, which is kept"
     )
@@ -145,6 +148,17 @@ def training(result: Training) -> str:
     return "\n".join(lines)
 
 
+def _unvalidated_training(result: Training) -> str:
+    outcome = result.outcome
+    last = f"{outcome.finetuning.epoch} of finetuning" if outcome.finetuning else outcome.epoch
+    return (
+        f"{result.run}: trained on {result.train_videos} videos, with no validation\n"
+        f"Kept the last epoch, {last}\n"
+        f"  {'alarm threshold':<24}{outcome.threshold:.4f}  (set on the training videos)\n"
+        "  The model has seen those, so expect more false alarms on new footage; `evaluate` measures them."
+    )
+
+
 def evaluation(result: Evaluation) -> str:
     """Show the figures, recall against false alarms, and each class."""
     heading = f"{result.videos} videos, {result.frames:,} frames, protocol {result.protocol}"
@@ -159,9 +173,9 @@ def evaluation(result: Evaluation) -> str:
         bars = [_bar(point.incident_recall) for point in result.recall_at_false_alarms]
         table = wording.recall_table(result)
         rows = [[*row, bar] for row, bar in zip(table.rows, bars, strict=True)]
-        lines += ["", *_table_lines(wording.Table([*table.headings, "recall, 0 to 1"], rows, table.note))]
+        lines += ["", *table_lines(wording.Table([*table.headings, "recall, 0 to 1"], rows, table.note))]
     if len(result.per_class) > 1:
-        lines += ["", *_table_lines(wording.class_table(result))]
+        lines += ["", *table_lines(wording.class_table(result))]
     return "\n".join(lines)
 
 
@@ -182,7 +196,7 @@ def _bar(fraction: float) -> str:
     return ("#" * round(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
 
 
-def _table_lines(table: wording.Table) -> list[str]:
+def table_lines(table: wording.Table) -> list[str]:
     """Lay out a table, with its first column to the left and the others to the right."""
     rows = [[_name(cell) for cell in row] for row in [table.headings, *table.rows]]
     first_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
@@ -231,6 +245,13 @@ def _event_line(event: Event) -> str:
     if others:
         line += f" (or {', '.join(others)})"
     return line
+
+
+def experiment(result: Experiment) -> str:
+    """Show the tables, and say where the files are."""
+    from ..experiments.tables import as_text
+
+    return f"{as_text(result)}\n\n{result.folder}: see results.csv, table.md, table.tex and figures/"
 
 
 def demo(result: Demo) -> str:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...data.datasets.boxes import IgnoreLike, RegionLike
 from ...data.datasets.reading import read_datasets
@@ -12,14 +12,19 @@ from ...data.datasets.video import Video
 from ...data.files.atomic import PathLike
 from ...data.files.ownership import claim_folder, locked, remove_stale, require_free
 from ...data.progress import tracked
-from ..features import as_watched, open_store, readable
+from ...data.store.joined import StoresLike
+from ..features import as_watched, readable
 from ..reports.clips import write_clips
 from ..reports.detections import write_captions, write_curves, write_detection_page
 from ..reports.outputs import write_arrays, write_csv, write_json
 from ..reports.page import PAGE_NAMES
 from ..reports.reported_video import ReportedVideo
+from ..streams import WeightsLike
 from .detector import ClassesLike, Detection, Detector
 from .events import Event
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TABLES = ("events.json", "events.csv", "snippets.csv", "scores.npz")
 
@@ -54,6 +59,21 @@ class Detections:
         ]
         return {**vars(self), "videos": videos}
 
+    def __repr__(self) -> str:
+        event_count = sum(len(video.events) for video in self.videos.values())
+        return f"Detections({len(self.videos)} videos, {event_count} events, {len(self.failed)} failed)"
+
+    def plot(self, count: int = 4) -> "Figure":
+        """Draw the scores and events of the `count` videos that score highest."""
+        from ..reports.notebook import detections_figure
+
+        return detections_figure(list(self.videos.values())[:count], self.threshold)
+
+    def _repr_html_(self) -> str:
+        from ..reports.notebook import as_html
+
+        return as_html(repr(self), self.plot())
+
 
 def detect(
     videos: PathLike | Video | Sequence[PathLike | Video],
@@ -61,7 +81,7 @@ def detect(
     *,
     model: PathLike | None = None,
     classes: ClassesLike | None = None,
-    store: PathLike | None = None,
+    store: StoresLike | None = None,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
     region: RegionLike | None = None,
@@ -71,7 +91,7 @@ def detect(
     threshold: float | None = None,
     clips: bool = False,
     report: bool = True,
-    weights: PathLike | None = None,
+    weights: WeightsLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
     progress: bool = True,
@@ -103,11 +123,10 @@ def detect(
         file_names += ["curves", *PAGE_NAMES]
     if clips:
         file_names.append("clips")
-    features = None if store is None else open_store(store)
     with locked(folder):
         require_free(folder, "detect", file_names, (video.path for video in listed))
         cache = detector.source.cache_folder(folder, listed)
-        extraction = detector.source.gather(listed, features, cache)
+        extraction = detector.source.gather(listed, store, cache)
         watched = as_watched(readable(listed, extraction), extraction.store)
         usable = tracked(watched, "detect", progress)
         found = list(detector.detect(extraction.store[video.id] for video in usable))

@@ -27,6 +27,8 @@ from ...models.heads.registry import HEADS
 from ..detection.events import EventConfig
 
 DEFAULT_HEAD = "lasvad"
+EARLIER_BEHAVIOUR: dict[str, Any] = {"best_crop": False, "long_videos": "pooled"}
+"""What a run did if it does not record these settings. New runs do otherwise."""
 
 
 class _Section(BaseModel):
@@ -107,16 +109,23 @@ class CommonConfig(_Section):
     gradient_norm_limit: PositiveFloat = 5.0
     average_weights: bool = True
     max_steps: int = Field(default=256, ge=2, le=1024)
-    """Training pools longer videos to this many steps; scoring reads them in chunks of it."""
+    """The most steps that a head sees at once. Scoring reads longer videos in chunks of it."""
+    long_videos: Literal["windows", "pooled"] | None = None
+    """Whether a longer video trains on a window of its snippets or on all, averaged. Unset: windows."""
+    searched_windows: int = Field(default=4, ge=2)
+    """The most windows of a video that a step scores, to train on the highest."""
     best_crop: bool | None = None
     """Whether a snippet scores as its most anomalous crop, not their mean. Unset: if they were extracted."""
     standardise_videos: PositiveInt = 128
     """How many training videos the features' mean and spread are measured on."""
     calibration: CalibrationConfig = CalibrationConfig()
     selection: SelectionConfig = SelectionConfig()
-    val_fraction: float = Field(default=0.2, gt=0, lt=1)
+    val_fraction: float = Field(default=0.2, ge=0, lt=1)
+    """The share that is held out where no row is `val`. With 0 nothing is validated, nor selected."""
+    train_on_val: bool = False
+    """Whether `val` rows count as training rows."""
     false_alarms_per_hour: NonNegativeFloat = 3.0
-    """The most that the alarm threshold allows on normal validation video."""
+    """The most that the alarm threshold allows on the normal videos that set it."""
     threshold: ThresholdConfig = ThresholdConfig()
     checkpoint_seconds: NonNegativeFloat | None = None
     """The time between checkpoints. Unset: as often as costs little."""
@@ -138,6 +147,11 @@ class TrainConfig(CommonConfig):
         values = _with_chosen_section(values)
         checked = _every_setting().model_validate(values)
         return {name: getattr(checked, name) for name in values}
+
+    @property
+    def validates(self) -> bool:
+        """Whether validation videos choose the epoch and set the threshold."""
+        return self.val_fraction > 0
 
     @property
     def head_class(self) -> type[Head]:
@@ -185,6 +199,12 @@ def load_config(config: ConfigLike | None = None, preset: str | None = None, **o
     return TrainConfig.model_validate(values)
 
 
+def as_begun(config: TrainConfig, earlier: TrainConfig) -> TrainConfig:
+    """Fill in the unset settings whose defaults have changed, so that a run goes on as it began."""
+    unset = [name for name in EARLIER_BEHAVIOUR if getattr(config, name) is None]
+    return config.model_copy(update={name: getattr(earlier, name) for name in unset})
+
+
 def resolve_config(
     config: TrainConfig, sample_count: int, aligned: bool, backbone_learning_rate: float
 ) -> TrainConfig:
@@ -205,6 +225,7 @@ def resolve_config(
     values = {name: getattr(config, name) for name in CommonConfig.model_fields}
     values["epochs"] = config.epochs or epochs
     values["learning_rate"] = config.learning_rate or learning_rate
+    values["long_videos"] = config.long_videos or "windows"
     values["backbone"] = config.backbone.model_copy(update=backbone)
     values[config.head] = config.head_config
     return TrainConfig.model_validate(values)

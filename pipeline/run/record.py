@@ -2,8 +2,9 @@
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import safetensors.torch
 import torch
@@ -15,14 +16,14 @@ from ...data.datasets.description_files import Descriptions
 from ...data.errors import InputError
 from ...data.files.atomic import write_bytes
 from ...data.files.settings import validated
-from ...data.store.spec import FeatureSpec, read_spec
+from ...data.store.spec import FeatureSpec, JoinedSpec, read_spec
 from ...extract.recipe import weights_errors
 from ...models.encoders.base import CLIP_TEXT_TEMPERATURE
 from ...models.heads.base import Head, HeadInputs
 from ...models.heads.registry import HEADS
 from ...models.weights.checkpoints import WeightsError, load_strictly, read_checkpoint
 from ...models.weights.runs import RECORD_FILE, read_record
-from .config import DEFAULT_HEAD, CommonConfig, TrainConfig
+from .config import DEFAULT_HEAD, EARLIER_BEHAVIOUR, CommonConfig, TrainConfig
 from .leakage import SeenVideo
 
 log = logging.getLogger(__name__)
@@ -61,8 +62,10 @@ class Outcome(BaseModel):
     threshold: float
     """The anomaly score above which an event is reported."""
     false_alarms_per_hour: float
-    """At that threshold, on the `normal_hours` of validation video that set it."""
+    """At that threshold, on the `normal_hours` of video that set it."""
     normal_hours: float
+    threshold_set_on: Literal["validation", "training"] = "validation"
+    """A run that has no validation videos sets it on its training videos, and has no figures."""
     finetuning: Finetuning | None = None
 
     @property
@@ -131,7 +134,12 @@ class RunRecord(BaseModel):
 
     def head_inputs(self, texts: Tensor | None) -> HeadInputs:
         """Return what the run's head is built from, besides its config."""
-        return HeadInputs(self.dim, len(self.classes), texts, self.aligned, self.text_temperature)
+        inputs = HeadInputs(self.dim, len(self.classes), texts, self.aligned, self.text_temperature)
+        spec = self.frozen_spec
+        if not isinstance(spec, JoinedSpec):
+            return inputs
+        dims = tuple(stream.dim for stream in spec.streams)
+        return replace(inputs, aligned=False, stream_dims=dims, text_stream=spec.text_stream)
 
     def write(self, run: Path) -> None:
         """Write the record into a run's folder."""
@@ -143,7 +151,7 @@ class RunRecord(BaseModel):
 def _recorded_config(values: dict[str, Any], path: Path) -> TrainConfig:
     """Read a run's settings. The section of a head that is not registered stays as it was written."""
     head = str(values.get("head", DEFAULT_HEAD))
-    common: dict[str, Any] = {"best_crop": False}  # what a run that does not record it did
+    common: dict[str, Any] = dict(EARLIER_BEHAVIOUR)
     sections: dict[str, Any] = {}
     for name, value in values.items():
         if name in CommonConfig.model_fields or not isinstance(value, dict):

@@ -1,11 +1,11 @@
 """`train`: from labelled videos to a run folder."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.boxes import IgnoreLike, RegionLike
@@ -17,6 +17,7 @@ from ...data.datasets.splits import require_both_kinds, training_split
 from ...data.datasets.video import Video, class_names
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
+from ...data.store.joined import JoinedStore, StoresLike
 from ...data.store.spec import ExtractedSpec, require_spec
 from ...data.store.store import Store, first_shard_spec
 from ...extract.distributed.parts import balanced_parts
@@ -24,13 +25,18 @@ from ...extract.job import Extraction
 from ...extract.recipe import RecipeLike
 from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
-from ..features import FeatureSource, open_store, readable
-from ..run.config import ConfigLike, TrainConfig, load_config, resolve_config
+from ..features import FeatureSource, open_stores, readable
+from ..run.config import ConfigLike, TrainConfig, as_begun, load_config, resolve_config
 from ..run.leakage import seen_videos
 from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
+from ..streams import JoinedSource, WeightsLike, only_weights, recorded_source
+from .curves import Epoch
 from .fitting import Fitting
 from .folder import claim_run, require_same_areas, require_same_run
 from .ranks import Ranks, join
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +57,22 @@ class Training:
         counts = {"train_videos": self.train_videos, "val_videos": self.val_videos}
         return {"run": str(self.run), **self.outcome.to_json(), **counts, "failed": self.failed}
 
+    def __repr__(self) -> str:
+        counts = f"{self.train_videos} training and {self.val_videos} validation videos"
+        return f"Training({str(self.run)!r}, epoch {self.outcome.epoch}, {counts}, {len(self.failed)} failed)"
+
+    def plot(self) -> "Figure":
+        """Draw each epoch's losses and validation figures."""
+        from ..reports.notebook import training_figure
+
+        return training_figure(self)
+
+    def _repr_html_(self) -> str:
+        from ..cli.summaries import training
+        from ..reports.notebook import as_html
+
+        return as_html(training(self), self.plot())
+
 
 @dataclass(frozen=True)
 class _Split:
@@ -60,16 +82,22 @@ class _Split:
     train: list[Video]
     val: list[Video]
 
-    def require_both_kinds(self) -> None:
-        require_both_kinds(self.train, self.dataset_name, "readable training")
-        require_both_kinds(self.val, self.dataset_name, "readable validation")
+    def keeping(self, usable: Callable[[list[Video]], list[Video]]) -> "_Split":
+        """Keep the usable videos of each part, and refuse if either then lacks a kind."""
+        train = usable(self.train)
+        require_both_kinds(train, self.dataset_name, "readable training")
+        if not self.val:
+            return _Split(self.dataset_name, train, [])
+        val = usable(self.val)
+        require_both_kinds(val, self.dataset_name, "readable validation")
+        return _Split(self.dataset_name, train, val)
 
 
 def train(
     dataset: DatasetLike,
     output: PathLike,
     *,
-    store: PathLike | None = None,
+    store: StoresLike | None = None,
     normal: str | Sequence[str] = (),
     fps: float | None = None,
     region: RegionLike | None = None,
@@ -87,40 +115,42 @@ def train(
     config: ConfigLike | None = None,
     descriptions: PathLike | None = None,
     cache_gb: float | None = None,
-    weights: PathLike | None = None,
+    weights: WeightsLike | None = None,
     device: str = "auto",
     decoder: str = "auto",
     progress: bool = True,
+    on_epoch: Callable[[Epoch], object] | None = None,
 ) -> Training:
     """Train a detector into the folder `output`. The same call again resumes an interrupted run.
 
     Test rows are never read. Without `val` rows, whole groups are held out to select on.
     Features come from `store`. Those that it lacks are extracted, by `recipe` if it is new or not given.
+    A list of stores is joined, each a stream of the same videos.
     `region` zooms in on a part of the frame, and `ignore` blanks parts out.
     With `finetune`, the backbone's last `blocks` then train with the head, from the raw videos.
+    `on_epoch` is called with each epoch's losses and validation figures.
     Under `torchrun`, every process makes this call and they share the work.
     """
     run, name = Path(output), dataset_name(dataset)
     cache = run / FEATURES_FOLDER
     settings = _settings(config, preset, blocks, head=head, finetune=finetune, epochs=epochs, seed=seed)
     videos = read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
-    split = _Split(name, *training_split(videos, name, settings.val_fraction, settings.seed))
+    parts = training_split(videos, name, settings.val_fraction, settings.seed, settings.train_on_val)
+    split = _Split(name, *parts)
     classes = _classes(split.train, descriptions, settings.head_class.needs_texts)
-    stored = None if store is None else open_store(store)
-    if weights is not None and Path(weights).is_dir():
-        log.warning("%s gives only its backbone and recipe; the head starts afresh", weights)
+    stores = open_stores(store)
+    stored = JoinedStore(stores) if len(stores) > 1 else next(iter(stores), None)
 
     ranks, device = join(device)
-    runtime = Runtime(weights, device, decoder, progress and ranks.leads)
+    runtime = Runtime(None, device, decoder, progress and ranks.leads)
     recipe_options = {"crops": crops, "stride_seconds": stride_seconds, "fast": fast}
-    source = _feature_source(stored, cache, recipe, recipe_options, runtime)
+    source = _feature_source(stored, cache, recipe, recipe_options, weights, runtime)
     _require_trainable(settings, split, source, ranks)
 
     with ExitStack() as stack:
         earlier = ranks.from_lead(lambda: stack.enter_context(claim_run(run)))
-        if earlier and settings.best_crop is None:  # it goes on as it began, whatever new runs do
-            settings = settings.model_copy(update={"best_crop": earlier.config.best_crop})
         if earlier:
+            settings = as_begun(settings, earlier.config)
             require_same_areas(run, earlier, _asked_areas(split.train + split.val, stored))
             _require_same_request(run, earlier, settings, classes, source, stored)
         extraction = _gather(source, split.train + split.val, stored, cache, earlier is not None, ranks)
@@ -133,9 +163,8 @@ def train(
         if earlier and earlier.outcome:
             outcome = earlier.outcome
         else:
-            outcome = Fitting(run, record, source, extraction.store, split.train, split.val, ranks).fit(
-                cache_gb
-            )
+            fitting = Fitting(run, record, source, extraction.store, split.train, split.val, ranks)
+            outcome = fitting.fit(cache_gb, on_epoch)
     ranks.finish()
 
     failed = dict(extraction.failed)
@@ -159,10 +188,15 @@ def _require_trainable(settings: TrainConfig, split: _Split, source: FeatureSour
     ranks.require_batch("batch_size", settings.batch_size, len(split.train))
     if not settings.finetune:
         return
+    if isinstance(source, JoinedSource):
+        raise InputError(
+            "--finetune trains one backbone, but several stores are given; finetune on one, "
+            "extract with that run as --weights, and join the new store"
+        )
     ranks.require_batch("backbone.batch_size", settings.backbone.batch_size, len(split.train))
     if "imported" in source.recipe or source.recipe.get("fast"):
         raise InputError("--finetune needs exact features that lasvad extracts, not imported or --fast ones")
-    _Split(split.dataset_name, _on_disk(split.train), _on_disk(split.val)).require_both_kinds()
+    split.keeping(_on_disk)
     source.encoder.require_finetunable(settings.backbone.blocks)
 
 
@@ -201,8 +235,7 @@ def _require_same_request(
 
 def _readable_split(split: _Split, extraction: Extraction, ranks: Ranks) -> _Split:
     """Leave out the videos that have no features, and refuse if too few remain."""
-    split = _Split(split.dataset_name, readable(split.train, extraction), readable(split.val, extraction))
-    split.require_both_kinds()
+    split = split.keeping(lambda videos: readable(videos, extraction))
     ranks.require_batch("the number of readable videos", len(split.train), len(split.train))
     return split
 
@@ -212,7 +245,7 @@ def _new_record(
 ) -> RunRecord:
     record = RunRecord(
         config=_resolved(settings, len(split.train) * features.crops, source),
-        recipe=source.recipe,
+        recipe=source.recorded(features, [video.id for video in split.train]),
         dim=features.dim,
         aligned=source.aligned,
         classes=classes,
@@ -229,14 +262,25 @@ def _feature_source(
     cache: Path,
     recipe: RecipeLike | None,
     options: dict[str, Any],
+    weights: WeightsLike | None,
     runtime: Runtime,
 ) -> FeatureSource:
     """Choose the recipe. A store that has features decides, and any that is asked for must be the same."""
+    is_asked = recipe is not None or any(value is not None for value in options.values())
+    if isinstance(store, JoinedStore):
+        if is_asked:
+            raise InputError(
+                f"{store}: each of these stores has its own recipe; leave out the recipe's options"
+            )
+        return recorded_source(store.recipe, weights, runtime, store)
+    runtime = replace(runtime, weights=only_weights(weights))
+    if runtime.weights is not None and Path(runtime.weights).is_dir():
+        log.warning("%s gives only its backbone and recipe; the head starts afresh", runtime.weights)
     if store is None or not (store.shards or store.damaged_shards):
         asked = chosen_recipe(recipe, runtime.weights, first_shard_spec(cache), **options)
         return FeatureSource.of_recipe(asked, runtime)
     source = FeatureSource.of_store(store, runtime)
-    if recipe is not None or any(value is not None for value in options.values()):
+    if is_asked:
         asked = chosen_recipe(recipe, runtime.weights, store.spec, **options)
         wanted = FeatureSource.of_recipe(asked, runtime).spec
         require_spec(source.spec, wanted, store.path, "leave out the recipe's options, or use a new store")
@@ -257,6 +301,9 @@ def _gather(
     share = balanced_parts(videos, ranks.count)[ranks.rank]
     own = source.gather(share, store, cache, keep_cache=resuming)
     failed = {video_id: reason for part in ranks.gathered(own.failed) for video_id, reason in part.items()}
+    if isinstance(store, JoinedStore):  # nothing is left to extract, so this only finds each stream again
+        usable = [video for video in videos if video.id not in failed]
+        return Extraction(source.gather(usable, store, cache, keep_cache=True).store, failed=failed)
     displaced = [video_id for part in ranks.gathered(own.displaced) for video_id in part]
     features = Store(cache, missing_ok=True)
     if store is not None:
@@ -277,6 +324,6 @@ def _classes(videos: list[Video], descriptions: PathLike | None, are_used: bool)
 
 def _resolved(settings: TrainConfig, sample_count: int, source: FeatureSource) -> TrainConfig:
     if settings.best_crop is None:  # other projects' crops are nearly the same view, and they average them
-        has_views = isinstance(source.spec, ExtractedSpec) and source.spec.crops > 1
+        has_views = any(isinstance(spec, ExtractedSpec) and spec.crops > 1 for spec in source.spec.specs)
         settings = settings.model_copy(update={"best_crop": has_views})
     return resolve_config(settings, sample_count, source.aligned, source.encoder.finetune_learning_rate)
