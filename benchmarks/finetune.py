@@ -35,7 +35,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         if arguments.dataset:
-            videos, encoder, head = read_dataset(arguments.dataset), {}, "lasvad"
+            videos, encoder, head = read_dataset(arguments.dataset), {"recipe": "clip"}, "lasvad"
         else:
             videos, head = motion_videos(folder, {"train": 12, "val": 6, "test": 20}), "tacnet"
             encoder = {"recipe": {"base": "c3d", "segments": 4}, "weights": "random"}

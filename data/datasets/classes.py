@@ -82,7 +82,7 @@ def shipped_classes() -> list[str]:
 
 
 def is_shipped(name: str) -> bool:
-    """Whether descriptions ship for a class of this name."""
+    """Say whether descriptions ship for a class of this name."""
     return class_key(name) in _shipped_names()
 
 
