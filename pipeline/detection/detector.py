@@ -308,6 +308,8 @@ def _read_classes(classes: ClassesLike | None) -> tuple[list[str], Descriptions]
     else:
         names = str(classes).split(",")
     names = [name.strip() for name in names if name.strip()]
+    if own and len(describe(names)) < 2:  # the file only describes what is ordinary
+        names = shipped_classes()
     if len(describe(names)) < 2:
         raise InputError(f"'{classes}' names no anomaly class; give names such as fire,fall")
     return names, own

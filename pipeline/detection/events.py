@@ -138,7 +138,10 @@ def event_ranges(
     if causal:
         starts = alarm_numbers[first_alarms[has_alarm]]
 
-    is_apart = start_seconds[starts[1:]] - end_seconds[ends[:-1] - 1] > config.gap_seconds
+    # A held stretch without an alarm is no dip: it joins two alarms, but never lengthens an event's ends.
+    dip_seconds = start_seconds[ranges[1:, 0]] - end_seconds[ranges[:-1, 1] - 1]
+    long_dips_before = np.append(0, np.cumsum(dip_seconds > config.gap_seconds))
+    is_apart = np.diff(long_dips_before[has_alarm]) > 0
     starts, ends = starts[np.append(True, is_apart)], ends[np.append(is_apart, True)]
     has_frames = timeline.frames[starts, 0] < timeline.frames[ends - 1, 1]  # a short video has empty segments
     return np.column_stack([starts, ends])[has_frames]

@@ -14,7 +14,14 @@ from ...data.errors import InputError, closest
 from ...data.files.atomic import PathLike
 from ...data.files.settings import read_mapping, validated
 from ..run.config import CommonConfig, ConfigLike, TrainConfig, load_config
-from ..run.overrides import Overrides, read_overrides, require_effect, split_values, with_overrides
+from ..run.overrides import (
+    Overrides,
+    read_overrides,
+    refuse_backbone_settings,
+    require_effect,
+    split_values,
+    with_overrides,
+)
 
 NamedRows = Mapping[str, Overrides | None] | Sequence[str] | PathLike
 """Settings by the row's name, `NAME: KEY=VALUE ...` texts, or a file of the former."""
@@ -72,6 +79,12 @@ def plan_rows(
         rows.append(_row(", ".join(filter(None, parts)), shared, own | combination, config))
     if heads := {row.config.head for row in rows if row.config}:
         require_effect([*shared, *(key for row in rows for key in row.keys)], heads, "the experiment")
+    for row in rows:
+        if row.config and "head" not in varied:
+            own_keys = [key for key in row.keys if key not in varied]
+            require_effect(own_keys, [row.config.head], f"the row '{row.name}'")
+    if not any(row.config and row.config.finetune for row in rows):
+        refuse_backbone_settings([*shared, *(key for row in rows for key in row.keys)], "the experiment")
     return rows
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.store.joined import JoinedStore
+from ...data.store.store import Store
 from ...extract.job import Extraction
 from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
@@ -44,6 +45,8 @@ class Stores:
                 )
                 cache = source.cache_folder(self.output / FEATURES_FOLDER, self.videos)
                 self._keep(path, source.gather(self.videos, store, cache))
+            if row.recipe_options and row.config is None:  # `train` checks this for the other rows
+                self._require_recipe(row, self._filled[path].store)
         if len(row.stores) > 1:  # streams that disagree about a video cannot be joined there
             left_out = JoinedStore([self._filled[path].store for path in row.stores]).left_out
             self.failed = {
@@ -57,12 +60,19 @@ class Stores:
         for path in row.stores:
             store = self._filled[path].store
             content: list[Any] = [store.recipe, store.crops]
+            if "imported" in store.recipe and self.runtime.weights:  # they choose the text tower
+                content.append(FeatureSource.of_store(store, self.runtime).encoder.recipe.weights_sha256)
             for video in self.videos:
                 if video.id not in self.failed:
                     entry = store.entries[video.id]
                     content.append([entry.fingerprint.sha256, entry.frame_count, entry.crc32])
             identities.append(digest(content))
         return identities
+
+    def _require_recipe(self, row: Row, store: Store) -> None:
+        options = dict(row.recipe_options)
+        recipe = chosen_recipe(options.pop("recipe", None), self.runtime.weights, store.spec, **options)
+        store.require_recipe(FeatureSource.of_recipe(recipe, self.runtime).recipe)
 
     def _new_source(self, row: Row) -> FeatureSource:
         options = dict(row.recipe_options)
@@ -77,9 +87,9 @@ class Stores:
 
 
 def require_stores(rows: Sequence[Row]) -> None:
-    """Refuse a row's own store if it does not exist. Filling a mistyped one would compare other features."""
+    """Refuse a row's own or joined store if it is missing. Filling a mistyped one gives other features."""
     for row in rows:
-        if "store" not in row.keys or row.recipe_options:
+        if len(row.stores) < 2 and ("store" not in row.keys or row.recipe_options):
             continue
         for path in row.stores:
             if not path.is_dir():

@@ -47,7 +47,9 @@ class Trial:
 
     @property
     def is_finished(self) -> bool:
-        """Whether its result is there, which is written last."""
+        """Whether its result is there, which is written last. Deleting a run's folder undoes it."""
+        if self.row.config and not self.run.exists():
+            return False
         return self.run.with_suffix(".json").exists() and self.run.with_suffix(".npz").exists()
 
     def read_result(self) -> dict[str, Any]:

@@ -68,6 +68,13 @@ def require_effect(keys: Iterable[str], heads: Collection[str], option: str) -> 
             )
 
 
+def refuse_backbone_settings(keys: Iterable[str], option: str) -> None:
+    """Refuse the settings of finetuning, for runs that do not finetune."""
+    for key in keys:
+        if key.startswith("backbone."):
+            raise InputError(f"{option}: {key} would change nothing in a frozen backbone; add --finetune")
+
+
 def training_config(assignments: Overrides, options: Mapping[str, Any]) -> dict[str, Any]:
     """Turn `--set` into the `config` of a call to `train` that has these other `options`."""
     overrides = read_overrides(assignments, "--set")
@@ -77,7 +84,10 @@ def training_config(assignments: Overrides, options: Mapping[str, Any]) -> dict[
             raise InputError(f"--set: {key} is also given as --{name}; give it once")
     preset = options.get("preset")
     values = with_overrides(options.get("config"), preset, overrides, "--set")
-    require_effect(overrides, [load_config(values, preset, head=options.get("head")).head], "--set")
+    settings = load_config(values, preset, head=options.get("head"))
+    require_effect(overrides, [settings.head], "--set")
+    if not (settings.finetune or options.get("finetune")):
+        refuse_backbone_settings(overrides, "--set")
     return values
 
 

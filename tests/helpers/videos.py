@@ -82,6 +82,9 @@ class PixelEncoder:
     def load(self):
         pass
 
+    def continuing(self, stored):
+        return self
+
     def encode(self, crops):
         self.batches.append(len(crops))
         return crops.flatten(1).float()

@@ -69,6 +69,13 @@ def test_one_incident_is_one_event_with_its_likeliest_classes(dip_seconds, event
     assert list(events[0].classes) == ["b", "a", "d"]
 
 
+def test_a_held_stretch_joins_two_alarms_and_lengthens_neither():
+    held = [0] + [0.4] * 12 + [0]
+    anomaly = np.array([0] * 60 + [0.9] + held + [0.9] + held + [0] * 60)
+    (event,) = events_of(anomaly, [anomaly])
+    assert (event.start_frame, event.end_frame) == (16 * 60, 16 * 76)
+
+
 def test_an_event_does_not_spread_over_a_camera_that_always_scores_high():
     anomaly = np.array([0.4] * 40 + [0.9] * 4 + [0.4] * 40)
     (event,) = events_of(anomaly, [anomaly])

@@ -137,6 +137,14 @@ def test_another_experiments_folder_is_refused(data, done):
         compare(data, data / "noise-files")
 
 
+def test_a_deleted_run_is_trained_again(data, tmp_path):
+    options = {"rows": (), "store": data / "noise", "seeds": 1}
+    (run,) = compare(data, tmp_path, **options).runs
+    shutil.rmtree(tmp_path / run.run)
+    compare(data, tmp_path, **options)
+    assert (tmp_path / run.run / "run.json").is_file()
+
+
 def test_folds_pool_unseen_videos_and_leave_test_rows_alone(data, tmp_path):
     result = compare(data, tmp_path, rows=(), store=data / "noise", folds=3, seeds=1)
     held, scores, truth = [], [], []
@@ -194,6 +202,11 @@ def test_raw_videos_are_extracted_once_and_a_broken_one_leaves_every_row(tiny, t
     ]
     assert len({path.parent for path in (tmp_path / "out").rglob("*.h5")}) == 1
 
+    store = next((tmp_path / "out").rglob("*.h5")).parent
+    options |= {"vary": {"stride_seconds": [0.3, 0.7]}, "rows": ["untrained: train=off"], "store": store}
+    with pytest.raises(InputError, match="stride"):
+        experiment(tmp_path / "videos", tmp_path / "strides", **options)
+
 
 @pytest.mark.parametrize(
     ("options", "message"),
@@ -207,6 +220,9 @@ def test_raw_videos_are_extracted_once_and_a_broken_one_leaves_every_row(tiny, t
         ({"vary": "epochs=1,2", "epochs": 3}, "also given"),
         ({"vary": "tacnet.motion=on,off"}, "would change nothing"),
         ({"rows": ["a: epochs=1", "a: epochs=2"]}, "two rows"),
+        ({"rows": ["a: head=tacnet", "b: tacnet.motion=off"]}, "the row 'b'.*would change nothing"),
+        ({"vary": "backbone.blocks=1,4"}, "add --finetune"),
+        ({"store": ["rgb", "flwo"]}, "no such store"),
         ({"folds": 17}, "too few independent videos"),
         ({"plot_video": "v33"}, "did you mean 'v33.mp4'"),
     ],

@@ -90,6 +90,14 @@ def test_commotion_raises_the_score_and_a_cut_does_not():
     assert scores[64] > 3 * scores[0]
 
 
+@pytest.mark.parametrize("end", [0, -1])
+def test_an_odd_picture_at_a_videos_end_is_no_commotion(end):
+    angles = 0.15 * np.arange(40)
+    plain = scores_of(footage(0, angles))
+    angles[end] += 2
+    np.testing.assert_allclose(scores_of(footage(0, angles)), plain, rtol=0.01)
+
+
 def test_scores_follow_seconds_and_not_the_sampling_rate():
     def at(fps):
         seconds = np.arange(60 * fps) / fps
@@ -124,6 +132,12 @@ def described(tiny, tmp_path):
 def test_a_class_without_descriptions_gets_a_warning(described, caplog):
     Detector(classes="fire,gate", **described[1])
     assert "no descriptions of gate," in caplog.text
+
+
+def test_a_file_that_only_describes_normal_keeps_the_shipped_classes(described, tmp_path):
+    (tmp_path / "scene.yaml").write_text("normal:\n  - a welder at work\n")
+    detector = Detector(classes=tmp_path / "scene.yaml", **described[1])
+    assert detector.classes == Detector(**described[1]).classes
 
 
 def test_text_features_are_cached_and_a_damaged_cache_is_made_again(described, tmp_path, monkeypatch):

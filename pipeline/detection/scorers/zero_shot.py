@@ -126,6 +126,8 @@ class ZeroShotScorer(Scorer):
         )
         # A cut makes only one of the two steps large, so the lesser counts.
         steps = np.minimum(_distances(features, earlier), _distances(features, later))
+        if len(steps) > 2:  # an end has only one step, so a black frame there would count as change
+            steps[[0, -1]] = steps[[1, -2]]
         return np.log(steps.max(axis=1) + self.config.noise_change)
 
     def find_events(self, scores: VideoScores, threshold: float) -> list[Event]:
