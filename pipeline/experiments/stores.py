@@ -8,6 +8,7 @@ from typing import Any
 from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.store.joined import JoinedStore
+from ...data.store.spec import ImportedSpec
 from ...data.store.store import Store
 from ...extract.job import Extraction
 from ...extract.runtime import Runtime
@@ -60,7 +61,7 @@ class Stores:
         for path in row.stores:
             store = self._filled[path].store
             content: list[Any] = [store.recipe, store.crops]
-            if "imported" in store.recipe and self.runtime.weights:  # they choose the text tower
+            if isinstance(store.spec, ImportedSpec) and self.runtime.weights:  # they choose the text tower
                 content.append(FeatureSource.of_store(store, self.runtime).encoder.recipe.weights_sha256)
             for video in self.videos:
                 if video.id not in self.failed:
