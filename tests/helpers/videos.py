@@ -1,5 +1,6 @@
 """Generated videos whose frames show their own number, and a plain way to read them back."""
 
+import os
 from fractions import Fraction
 
 import av
@@ -60,6 +61,8 @@ def write_video(
             frame.pts, frame.time_base = number if pts is None else pts[number], time_base
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if codec == "libsvtav1":  # as root it makes the caller real-time, which starves every other process
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path
 
 

@@ -27,7 +27,8 @@ from lasvad.extract import extract
 from lasvad.extract.threads import Stages
 from lasvad.extract.video.isolation.process import DecoderProcess
 from lasvad.extract.video.timing import frame_times
-from lasvad.pipeline import Detector, Event, detect, evaluate
+from lasvad.pipeline import Event, detect, evaluate
+from lasvad.pipeline.detection.scorers.base import Scorer
 from lasvad.pipeline.detection.video_scores import VideoScores
 from lasvad.pipeline.reports import detections, media, page
 from lasvad.pipeline.reports.captions import webvtt
@@ -321,8 +322,8 @@ def test_a_marker_or_a_link_cannot_make_a_command_delete_outside_its_folder(tmp_
 def test_attention_and_clusters_reach_the_table_and_the_timeline(tiny, tmp_path, monkeypatch, visit):
     videos, store = labelled_store(tmp_path / "store", tiny, count=1, snippets=(8, 9))
     extras = {"attention": np.arange(8) / 28, "clusters": np.float32([0, 0, 1, 1, 1, 1, 0, 0])}
-    score = Detector.score
-    monkeypatch.setattr(Detector, "score", lambda *args: (replace(video, **extras) for video in score(*args)))
+    score = Scorer.score_videos
+    monkeypatch.setattr(Scorer, "score_videos", lambda *args: (replace(v, **extras) for v in score(*args)))
     detect(videos, tmp_path, store=store.path, weights=tiny["weights"], classes="fire")
     table = np.genfromtxt(tmp_path / "snippets.csv", delimiter=",", names=True)
     for name, values in extras.items():
