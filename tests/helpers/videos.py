@@ -50,7 +50,9 @@ def write_video(
         frames = [av.VideoFrame.from_ndarray(np.ascontiguousarray(each), format="rgb24") for each in frames]
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{path}", "w") as container:
-        options = ({"x265-params": "log-level=none"} if codec == "libx265" else {}) | (options or {})
+        # x265's default quality varies between runs, and now and then leaves a bit of a frame's number stale.
+        x265_options = {"x265-params": "log-level=none", "qp": "4"}
+        options = (x265_options if codec == "libx265" else {}) | (options or {})
         stream = container.add_stream(codec, rate=fps, options=options)
         stream.codec_context.height, stream.codec_context.width = frames[0].height, frames[0].width
         stream.codec_context.pix_fmt = pix_fmt

@@ -36,7 +36,12 @@ def value_of(text, **options):
     ],
 )
 def test_values_are_read_as_they_are_meant(text, value):
-    assert value_of(text) == value
+    assert value_of(text, finetune=True) == value
+
+
+def test_a_setting_of_finetuning_is_refused_without_it():
+    with pytest.raises(InputError, match="add --finetune"):
+        value_of("backbone.blocks=4")
 
 
 @settings(max_examples=8)
