@@ -77,14 +77,15 @@ def plan_rows(
         combination = dict(zip(varied, values, strict=True))
         parts = [name, *(f"{key}={value_text(value)}" for key, value in combination.items())]
         rows.append(_row(", ".join(filter(None, parts)), shared, own | combination, config))
+    all_keys = [*shared, *(key for row in rows for key in row.keys)]
     if heads := {row.config.head for row in rows if row.config}:
-        require_effect([*shared, *(key for row in rows for key in row.keys)], heads, "the experiment")
+        require_effect(all_keys, heads, "the experiment")
     for row in rows:
         if row.config and "head" not in varied:
             own_keys = [key for key in row.keys if key not in varied]
             require_effect(own_keys, [row.config.head], f"the row '{row.name}'")
     if not any(row.config and row.config.finetune for row in rows):
-        refuse_backbone_settings([*shared, *(key for row in rows for key in row.keys)], "the experiment")
+        refuse_backbone_settings(all_keys, "the experiment")
     return rows
 
 

@@ -8,8 +8,7 @@ from typing import Any
 from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.store.joined import JoinedStore
-from ...data.store.spec import ImportedSpec
-from ...data.store.store import Store
+from ...data.store.spec import FeatureSpec, ImportedSpec
 from ...extract.job import Extraction
 from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
@@ -32,7 +31,7 @@ class Stores:
     def fill(self, row: Row) -> Row:
         """Extract what the row's stores lack, and return the row with a store if it had none."""
         if not row.stores:
-            source = self._new_source(row)
+            source = self._asked_source(row)
             cache = source.cache_folder(self.output / FEATURES_FOLDER, self.videos)
             if cache not in self._filled:
                 self._keep(cache, source.gather(self.videos, None, cache))
@@ -42,12 +41,13 @@ class Stores:
                 store = open_store(path)
                 has_features = store.shards or store.damaged_shards
                 source = (
-                    FeatureSource.of_store(store, self.runtime) if has_features else self._new_source(row)
+                    FeatureSource.of_store(store, self.runtime) if has_features else self._asked_source(row)
                 )
                 cache = source.cache_folder(self.output / FEATURES_FOLDER, self.videos)
                 self._keep(path, source.gather(self.videos, store, cache))
             if row.recipe_options and row.config is None:  # `train` checks this for the other rows
-                self._require_recipe(row, self._filled[path].store)
+                filled = self._filled[path].store
+                filled.require_recipe(self._asked_source(row, filled.spec).recipe)
         if len(row.stores) > 1:  # streams that disagree about a video cannot be joined there
             left_out = JoinedStore([self._filled[path].store for path in row.stores]).left_out
             self.failed = {
@@ -70,14 +70,10 @@ class Stores:
             identities.append(digest(content))
         return identities
 
-    def _require_recipe(self, row: Row, store: Store) -> None:
+    def _asked_source(self, row: Row, stored: FeatureSpec | None = None) -> FeatureSource:
+        """Return the source of the features that a row asks for, in a store that holds `stored` ones."""
         options = dict(row.recipe_options)
-        recipe = chosen_recipe(options.pop("recipe", None), self.runtime.weights, store.spec, **options)
-        store.require_recipe(FeatureSource.of_recipe(recipe, self.runtime).recipe)
-
-    def _new_source(self, row: Row) -> FeatureSource:
-        options = dict(row.recipe_options)
-        recipe = chosen_recipe(options.pop("recipe", None), self.runtime.weights, None, **options)
+        recipe = chosen_recipe(options.pop("recipe", None), self.runtime.weights, stored, **options)
         return FeatureSource.of_recipe(recipe, self.runtime)
 
     def _keep(self, path: Path, extraction: Extraction) -> None:
