@@ -47,6 +47,13 @@ class VideoFeatures:
     """What made the features. Those from a store or an encoder always have one."""
     area: Area = WHOLE_FRAME
     """The part of the picture that the features are of."""
+    motion: np.ndarray | None = None
+    """How things move on a grid over that area, (snippets, rows, columns, values) float16, if measured."""
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the features and the motion."""
+        return self.features.nbytes + (0 if self.motion is None else self.motion.nbytes)
 
     def __repr__(self) -> str:
         return f"VideoFeatures({self.id!r}, shape={self.features.shape})"
@@ -90,6 +97,8 @@ class Shard:
     entries: list[Entry]
     offsets: dict[str, int]
     """Where each array starts in the file."""
+    motion_shape: tuple[int, ...] | None
+    """That of one snippet's motion, if the shard has any."""
 
     @classmethod
     def open(cls, path: Path) -> "Shard":
@@ -119,10 +128,13 @@ class Shard:
         if file.attrs.get("videos_crc32") not in (None, zlib.crc32(contents)):
             raise ValueError("wrong checksum for its list of videos")
         entries = [Entry.from_json(record) for record in json.loads(contents)]
-        offsets = {name: file[name].id.get_offset() for name in ("features", "frames", "seconds")}
         _, crops, dim = file["features"].shape
         recipe = json.loads(file.attrs["recipe"])
-        return cls(path, version, recipe, read_spec(recipe, path), crops, dim, entries, offsets)
+        offsets = {name: file[name].id.get_offset() for name in ("features", "frames", "seconds")}
+        motion_shape = None
+        if "motion" in file:
+            offsets["motion"], motion_shape = file["motion"].id.get_offset(), file["motion"].shape[1:]
+        return cls(path, version, recipe, read_spec(recipe, path), crops, dim, entries, offsets, motion_shape)
 
     def read(self, entry: Entry) -> VideoFeatures:
         """Read one video's features and verify their checksum."""
@@ -132,6 +144,8 @@ class Shard:
             "frames": np.empty((entry.snippet_count, 2), "<i8"),
             "seconds": np.empty((entry.snippet_count, 2), "<f8"),
         }
+        if self.motion_shape is not None:
+            arrays["motion"] = np.empty((entry.snippet_count, *self.motion_shape), "<f2")
         with self.path.open("rb") as file:
             for name, array in arrays.items():
                 file.seek(self.offsets[name] + entry.first_row * array[0].nbytes)
@@ -150,6 +164,7 @@ class Shard:
             entry.sixteen_bit,
             self.spec,
             entry.area,
+            arrays.get("motion"),
         )
 
 
@@ -169,6 +184,7 @@ def write_shard(path: Path, recipe: dict[str, Any], videos: Sequence[VideoFeatur
         first_row = 0
         for video in videos:
             arrays = _arrays(video)
+            assert arrays.keys() == datasets.keys()
             assert video.features.shape[1:] == datasets["features"].shape[1:]  # h5py would broadcast
             entries.append(_entry(video, first_row, _crc32(arrays)))
             for name, array in arrays.items():
@@ -180,11 +196,14 @@ def write_shard(path: Path, recipe: dict[str, Any], videos: Sequence[VideoFeatur
 
 
 def _arrays(video: VideoFeatures) -> dict[str, np.ndarray]:
-    return {
+    arrays = {
         "features": np.ascontiguousarray(video.features, "<f4"),
         "frames": np.ascontiguousarray(video.timeline.frames, "<i8"),
         "seconds": np.ascontiguousarray(video.timeline.seconds, "<f8"),
     }
+    if video.motion is not None:
+        arrays["motion"] = np.ascontiguousarray(video.motion, "<f2")
+    return arrays
 
 
 def _entry(video: VideoFeatures, first_row: int, crc32: int) -> Entry:

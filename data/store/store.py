@@ -210,7 +210,7 @@ class StoreWriter:
     def add(self, video: VideoFeatures) -> None:
         """Take a video, which is saved with the next shard."""
         self._waiting.append(video)
-        self._waiting_bytes += video.features.nbytes
+        self._waiting_bytes += video.nbytes
         self.save_if_due()
 
     def save_if_due(self) -> None:
