@@ -12,7 +12,7 @@ from lasvad.data.datasets.classes import describe, sentence_banks, shipped_class
 from lasvad.data.datasets.description_files import Descriptions
 from lasvad.extract import extract
 from lasvad.pipeline import Detector
-from lasvad.pipeline.detection.scorers.base import Scorer
+from lasvad.pipeline.detection.scorers.base import Cues, Scorer
 from lasvad.pipeline.detection.scorers.zero_shot import ZeroShotConfig, ZeroShotScorer
 from lasvad.pipeline.detection.scorers.zero_shot_format_1 import Format1Scorer
 from lasvad.pipeline.detection.texts import embed_groups
@@ -63,8 +63,8 @@ class CentreOnly(Scorer):
         super().__init__(scorer.classes, scorer.dim, scorer.threshold, scorer.event_config)
         self._scorer = scorer
 
-    def score(self, features: np.ndarray, timeline: Timeline) -> VideoScores:
-        return self._scorer.score(features[:, :1], timeline)
+    def score_cues(self, cues: Cues, timeline: Timeline) -> VideoScores:
+        return self._scorer.score(cues["features"][:, :1], timeline)
 
 
 class Scorers:

@@ -226,9 +226,11 @@ class Detector:
                 areas.append(video.area)
                 yield video
 
-        for scores in self.scorer.score_videos(noting_areas()):
+        for watched in self.scorer.score_videos(noting_areas()):
+            area = areas.popleft()
+            scores = watched.in_frame(area)
             events = self.scorer.find_events(scores, self.threshold)
-            yield Detection(**vars(scores), events=events, area=areas.popleft())
+            yield Detection(**vars(scores), events=events, area=area)
 
 
 def _load_run(

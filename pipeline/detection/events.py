@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from ...data.datasets.area import Box
 from ...data.timeline import Timeline, runs
 from .context import rolling_median
 
@@ -51,6 +52,8 @@ class Event:
     """The highest anomaly score inside the event."""
     classes: dict[str, float] = field(default_factory=dict, hash=False)
     """Up to three classes, the likeliest first, each with its share of the event's score."""
+    box: Box | None = None
+    """Where the picture departed most from the camera's usual one, if that is what raised the alarm."""
 
 
 def top_mean(values: np.ndarray) -> np.ndarray:
@@ -79,11 +82,13 @@ def find_events(
     threshold: float,
     *,
     causal: bool = False,
+    boxes: np.ndarray | None = None,
 ) -> list[Event]:
     """Give one event for each incident, in order of time. Events never overlap.
 
     `anomaly` is (snippets,), and `class_scores` is (snippets, classes), anomaly classes only.
     A `causal` event is one that a live camera could announce: it begins at its first alarm.
+    `boxes` is (snippets, 4), NaN where a snippet has none.
     """
     ranges = event_ranges(anomaly, timeline, config, threshold, causal=causal)
     totals = np.array([class_scores[start:end].sum(axis=0, dtype=np.float64) for start, end in ranges])
@@ -102,6 +107,7 @@ def find_events(
             confidence=float(confidences[number]),
             peak_score=float(anomaly[start:end].max()),
             classes=_likeliest(totals[number], class_names),
+            box=None if boxes is None else _box_at_peak(boxes[start:end], anomaly[start:end]),
         )
         for number, (start, end) in enumerate(ranges)
     ]
@@ -157,6 +163,11 @@ def usual_log_odds(
 def _log_odds(scores: np.ndarray | float) -> np.ndarray:
     clipped = np.clip(scores, _LEAST_SCORE, 1 - _LEAST_SCORE, dtype=np.float64)
     return np.log(clipped / (1 - clipped))
+
+
+def _box_at_peak(boxes: np.ndarray, anomaly: np.ndarray) -> Box | None:
+    left, top, right, bottom = boxes[anomaly.argmax()].astype(float).round(3).tolist()
+    return None if np.isnan(left) else (left, top, right, bottom)
 
 
 def _likeliest(totals: np.ndarray, class_names: list[str]) -> dict[str, float]:

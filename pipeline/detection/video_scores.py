@@ -1,9 +1,11 @@
 """One video's scores, from a model or from a file. Nothing here needs PyTorch."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from ...data.datasets.area import Area
 from ...data.timeline import Timeline
 from .events import UNNAMED, Event, EventConfig, find_events
 
@@ -23,6 +25,8 @@ class VideoScores:
     """(snippets,), summing to 1: TACnet's attention weights."""
     clusters: np.ndarray | None = None
     """(snippets,): 1 where TACnet's clustering finds the likelier event, else 0. Normal videos have both."""
+    boxes: np.ndarray | None = None
+    """(snippets, 4): left, top, right and bottom of a departure from the usual, or NaN. See `in_frame`."""
 
     def __repr__(self) -> str:
         return f"VideoScores({self.id!r}, {len(self.scores)} snippets)"
@@ -32,6 +36,14 @@ class VideoScores:
         """(snippets, anomaly classes); without classes, the anomaly score as the only one."""
         return self.scores[:, None] if self.class_scores is None else self.class_scores[:, 1:]
 
+    def in_frame(self, area: Area) -> Self:
+        """Turn a scorer's boxes, which are fractions of the watched `area`, into fractions of the frame."""
+        if self.boxes is None:
+            return self
+        left, top, right, bottom = area.region
+        sizes, corners = np.tile([right - left, bottom - top], 2), np.tile([left, top], 2)
+        return replace(self, boxes=corners + sizes * self.boxes)
+
     def find_events(
         self, classes: list[str], config: EventConfig, threshold: float, *, causal: bool = False
     ) -> list[Event]:
@@ -40,5 +52,5 @@ class VideoScores:
             return []
         names = [UNNAMED] if self.class_scores is None and len(classes) > 2 else classes[1:]
         return find_events(
-            self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold, causal=causal
+            self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold, causal=causal, boxes=self.boxes
         )

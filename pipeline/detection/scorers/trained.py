@@ -14,7 +14,7 @@ from ....data.timeline import Timeline
 from ....models.heads.base import Head
 from ..events import EventConfig
 from ..video_scores import VideoScores
-from .base import Scorer, Snippets
+from .base import Cues, Scorer, Snippets
 
 _GPU_BATCH_STEPS = 8192
 _CPU_BATCH_STEPS = 2048  # a larger batch is no quicker there, and takes hundreds of megabytes more
@@ -26,6 +26,7 @@ class _Unnamed(NamedTuple):
     id: str
     features: np.ndarray
     timeline: Timeline
+    motion: None = None
 
 
 class HeadScorer(Scorer):
@@ -47,8 +48,8 @@ class HeadScorer(Scorer):
         super().__init__(classes, head.inputs.dim, threshold, event_config)
         self._head, self._chunk_steps, self._best_crop = head, chunk_steps, best_crop
 
-    def score(self, features: np.ndarray, timeline: Timeline) -> VideoScores:
-        return next(self.score_videos([_Unnamed("", features, timeline)]))
+    def score_cues(self, cues: Cues, timeline: Timeline) -> VideoScores:
+        return next(self.score_videos([_Unnamed("", cues["features"], timeline)]))
 
     def score_videos(self, videos: Iterable[Snippets]) -> Iterator[VideoScores]:
         return score_videos(self._head, videos, self._chunk_steps, best_crop=self._best_crop)

@@ -15,7 +15,7 @@ from ....data.timeline import Timeline
 from ..context import rolling_median, smoothed
 from ..events import Event, EventConfig
 from ..video_scores import VideoScores
-from .base import Scorer
+from .base import Cues, Scorer
 
 TextBank = Sequence[np.ndarray]
 """For each class, `normal` first, the unit features of its sentences, (sentences, dim)."""
@@ -69,16 +69,20 @@ class ZeroShotScorer(Scorer):
         weights = np.where(are_plain, self.config.plain_class_count_weight, self.config.class_count_weight)
         self._handicaps = weights * np.log(len(weights))
 
-    def score(self, features: np.ndarray, timeline: Timeline) -> VideoScores:
+    def cues(self, features: np.ndarray, motion: np.ndarray | None = None) -> Cues:
+        starts = range(0, len(features), _SNIPPETS_AT_ONCE)
+        parts = [self._describe(features[start : start + _SNIPPETS_AT_ONCE]) for start in starts]
+        log_odds, shares = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        return {"features": features, "log_odds": log_odds, "shares": shares}
+
+    def score_cues(self, cues: Cues, timeline: Timeline) -> VideoScores:
         config, seconds = self.config, timeline.seconds[:, 0]
         ahead_seconds = config.ahead_seconds if config.causal else np.inf
 
         def smooth(values: np.ndarray) -> np.ndarray:
             return smoothed(values, seconds, config.smoothing_seconds, ahead_seconds)
 
-        starts = range(0, len(features), _SNIPPETS_AT_ONCE)
-        parts = [self._describe(features[start : start + _SNIPPETS_AT_ONCE]) for start in starts]
-        log_odds, shares = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+        features, log_odds, shares = cues["features"], cues["log_odds"], cues["shares"]
         log_odds = np.log(smooth(np.exp(log_odds))) if config.smooth_odds else smooth(log_odds)
 
         # Only change is taken relative to the camera's own, so an event may fill its video.

@@ -18,7 +18,7 @@ from ....models.heads.lasvad.config import LasVadConfig
 from ....models.heads.lasvad.model import LasVad
 from ..events import EventConfig
 from ..video_scores import VideoScores
-from .base import Scorer
+from .base import Cues, Scorer
 from .trained import HeadScorer
 from .zero_shot import THRESHOLD
 
@@ -45,8 +45,8 @@ class Format1Scorer(Scorer):
             head = LasVad(LasVadConfig(), HeadInputs(self.dim, len(classes), texts, aligned=True))
         self._described = HeadScorer(head, classes, _CHUNK_SNIPPETS, THRESHOLD, self.event_config)
 
-    def score(self, features: np.ndarray, timeline: Timeline) -> VideoScores:
-        return _in_context(self._described.score(features, timeline), features)
+    def score_cues(self, cues: Cues, timeline: Timeline) -> VideoScores:
+        return _in_context(self._described.score_cues(cues, timeline), cues["features"])
 
     def settings(self) -> dict[str, Any]:
         return {"kind": "zero-shot, format 1", **super().settings()}
