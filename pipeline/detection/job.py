@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...data.datasets.area import box_text
 from ...data.datasets.boxes import IgnoreLike, RegionLike
 from ...data.datasets.reading import read_datasets
 from ...data.datasets.video import Video
@@ -176,6 +177,8 @@ def _write_tables(result: Detections, folder: Path) -> None:
 def _cell(value: object) -> object:
     if isinstance(value, dict):
         return "; ".join(f"{name} {share:.2f}" for name, share in value.items())
+    if isinstance(value, tuple):
+        return box_text(value)
     return round(value, 6) if isinstance(value, float) else value
 
 
