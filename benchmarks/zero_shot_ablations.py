@@ -28,7 +28,8 @@ def variants(scorers: Scorers, classes: list[str]) -> dict[str, Scorer]:
         "without change": scorers.offline(classes, change_weight=0),
         "without smoothing": scorers.offline(classes, smoothing_seconds=0.01),
         "smoothing log odds": scorers.offline(classes, smooth_odds=False),
-        "falls and fires like any class": scorers.offline(classes, plain_class_count_weight=0.5),
+        "falls and fires like any class": scorers.offline(classes, plain_choice_weight=0.5),
+        "short clips like long ones": scorers.offline(classes, learning_seconds=0),
         "the centre square alone": CentreOnly(scorers.offline(classes)),
     }
 

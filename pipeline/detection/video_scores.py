@@ -54,3 +54,9 @@ class VideoScores:
         return find_events(
             self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold, causal=causal, boxes=self.boxes
         )
+
+
+def named_scores(scores: np.ndarray, shares: np.ndarray, timeline: Timeline) -> VideoScores:
+    """Divide anomaly scores, (snippets,), among the classes by their `shares`, (snippets, anomalies)."""
+    class_scores = np.column_stack([1 - scores, shares * scores[:, None]])
+    return VideoScores("", timeline, scores.astype(np.float32), class_scores.astype(np.float32))

@@ -63,7 +63,24 @@ def test_an_event_that_fills_its_video_is_found_and_ordinary_footage_is_near_zer
 
 def test_an_event_in_one_view_is_not_lost_among_the_others():
     quiet, burning = footage(-3, np.zeros(10)), footage(6, np.zeros(10))
-    np.testing.assert_allclose(scores_of(np.hstack([quiet, quiet, burning])), scores_of(burning), atol=1e-5)
+    assert scores_of(np.hstack([quiet, quiet, burning])).min() > 0.99
+
+
+def test_more_views_need_more_evidence_but_the_crops_of_a_square_frame_do_not():
+    views = [footage(3, np.full(10, angle)) for angle in (0.0, 1.0, 2.0)]
+    np.testing.assert_allclose(scores_of(np.hstack([views[0]] * 3)), scores_of(views[0]), atol=1e-5)
+    assert scores_of(np.hstack(views)).max() < scores_of(views[0]).min() - 0.1
+
+
+def test_an_action_in_a_short_clip_needs_commotion_and_a_fire_does_not():
+    def peak(name, step, snippets):
+        timeline = Timeline.strided(np.arange(snippets + 1) / 2, 1)
+        features = footage(3.5, step * np.arange(snippets))
+        return ZeroShotScorer(["normal", name], [TEXTS[:2]], 0.01).score(features, timeline).scores.max()
+
+    assert peak("fighting", 0.1, 4) < 0.5 < peak("fighting", 0.5, 4)
+    assert peak("fighting", 0.1, 120) > 0.5
+    assert peak("fire", 0, 4) > 0.5
 
 
 def test_one_clear_moment_is_not_averaged_away():
@@ -76,10 +93,11 @@ def test_asking_for_many_classes_hides_a_fire_less_than_a_theft():
     def peak(name, other_count):
         classes = ["normal", name, *map(str, range(other_count))]
         texts = TEXTS[[0, 1, *[2] * other_count]]
-        timeline = Timeline.strided(np.arange(9) / 2, 1)
-        return ZeroShotScorer(classes, [texts], 0.01).score(footage(4, np.zeros(8)), timeline).scores.max()
+        timeline = Timeline.strided(np.arange(601) / 2, 1)
+        return ZeroShotScorer(classes, [texts], 0.01).score(footage(4, np.zeros(600)), timeline).scores.max()
 
-    assert peak("Flames", 0) == peak("theft", 0) > peak("Flames", 15) > 0.5 > peak("theft", 15)
+    assert peak("theft", 0) == pytest.approx(peak("Flames", 0), abs=0.01)
+    assert peak("Flames", 0) > peak("Flames", 15) > 0.5 > peak("theft", 15)
 
 
 def test_commotion_raises_the_score_and_a_cut_does_not():

@@ -14,7 +14,7 @@ from ....data.datasets.classes import is_plain
 from ....data.timeline import Timeline
 from ..context import rolling_median, smoothed
 from ..events import Event, EventConfig
-from ..video_scores import VideoScores
+from ..video_scores import VideoScores, named_scores
 from .base import Cues, Scorer
 
 TextBank = Sequence[np.ndarray]
@@ -29,9 +29,9 @@ _LEAST_LENGTH = 1e-12
 class ZeroShotConfig:
     """The numbers of the formula. Evidence is in log odds."""
 
-    class_count_weight: float = 0.5
-    """Times the log of the number of classes is taken off: the more there are, the likelier that one fits."""
-    plain_class_count_weight: float = 0.25
+    choice_weight: float = 0.5
+    """Times the log of classes times views is taken off: the more there are, the likelier that one fits."""
+    plain_choice_weight: float = 0.25
     """The same for a fall or a fire, which may last without any commotion to add to its evidence."""
     smoothing_seconds: float = 1.0
     smooth_odds: bool = True
@@ -42,6 +42,10 @@ class ZeroShotConfig:
     noise_change: float = 0.1
     """About the distance that compression alone puts between unit features, so less says little."""
     usual_seconds: float = 300.0
+    unknown_change: float = 0.5
+    """The change that an action must show where nothing is known of the camera: that of a very busy scene."""
+    learning_seconds: float = 4.0
+    """With this much footage, the camera's own usual change counts as much as that."""
     alarm_evidence: float = 2.7
     """The evidence that scores 0.5."""
     evidence_per_logit: float = 0.5
@@ -65,9 +69,10 @@ class ZeroShotScorer(Scorer):
         groups = [texts for bank in banks for texts in bank]
         self._texts = np.concatenate(groups, dtype=np.float32)
         self._group_sizes = np.array([len(texts) for texts in groups])
-        are_plain = [is_plain(name) for name in classes[1:]]
-        weights = np.where(are_plain, self.config.plain_class_count_weight, self.config.class_count_weight)
-        self._handicaps = weights * np.log(len(weights))
+        self._is_plain = np.array([is_plain(name) for name in classes[1:]])
+        self._choice_weights = np.where(
+            self._is_plain, self.config.plain_choice_weight, self.config.choice_weight
+        )
 
     def cues(self, features: np.ndarray, motion: np.ndarray | None = None) -> Cues:
         starts = range(0, len(features), _SNIPPETS_AT_ONCE)
@@ -76,23 +81,30 @@ class ZeroShotScorer(Scorer):
         return {"features": features, "log_odds": log_odds, "shares": shares}
 
     def score_cues(self, cues: Cues, timeline: Timeline) -> VideoScores:
+        return named_scores(special.expit(self.logits(cues, timeline)), cues["shares"], timeline)
+
+    def logits(self, cues: Cues, timeline: Timeline) -> np.ndarray:
+        """Compute the log odds of each snippet's score, (snippets,)."""
         config, seconds = self.config, timeline.seconds[:, 0]
         ahead_seconds = config.ahead_seconds if config.causal else np.inf
 
         def smooth(values: np.ndarray) -> np.ndarray:
             return smoothed(values, seconds, config.smoothing_seconds, ahead_seconds)
 
-        features, log_odds, shares = cues["features"], cues["log_odds"], cues["shares"]
+        log_odds = cues["log_odds"]
         log_odds = np.log(smooth(np.exp(log_odds))) if config.smooth_odds else smooth(log_odds)
 
         # Only change is taken relative to the camera's own, so an event may fill its video.
-        change = smooth(self._log_change(features, seconds))
-        commotion = change - rolling_median(change, seconds, config.usual_seconds, causal=config.causal)
+        change = smooth(self._log_change(cues["features"], seconds))
+        usual = rolling_median(change, seconds, config.usual_seconds, causal=config.causal)
+        # In a short clip, people who stand close together would otherwise pass for a fight.
+        known_seconds = min(np.ptp(timeline.seconds), config.usual_seconds)
+        unknown_share = config.learning_seconds / (config.learning_seconds + known_seconds)
+        is_action = smooth(1.0 - self._is_plain[cues["shares"].argmax(axis=1)])
+        usual += is_action * unknown_share * (np.log(config.unknown_change + config.noise_change) - usual)
 
-        evidence = log_odds + config.change_weight * commotion
-        scores = special.expit((evidence - config.alarm_evidence) / config.evidence_per_logit)
-        class_scores = np.column_stack([1 - scores, shares * scores[:, None]])
-        return VideoScores("", timeline, scores.astype(np.float32), class_scores.astype(np.float32))
+        evidence = log_odds + config.change_weight * (change - usual)
+        return (evidence - config.alarm_evidence) / config.evidence_per_logit
 
     def _describe(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Judge each snippet of (snippets, crops, dim) by its most suspect crop.
@@ -100,7 +112,9 @@ class ZeroShotScorer(Scorer):
         Returns the likeliest anomaly's log odds, (snippets,), and the anomalies' shares, (snippets, classes).
         """
         logits = self._class_logits(features)
-        by_class = logits[..., 1:] - logits[..., :1] - self._handicaps  # (snippets, crops, banks, anomalies)
+        choices = len(self._choice_weights) * _view_counts(features)
+        handicaps = np.log(choices)[:, None, None, None] * self._choice_weights
+        by_class = logits[..., 1:] - logits[..., :1] - handicaps  # (snippets, crops, banks, anomalies)
         by_crop = by_class.max(axis=3).mean(axis=2)
         suspect = by_class[np.arange(len(by_crop)), by_crop.argmax(axis=1)]
         return by_crop.max(axis=1), special.softmax(suspect.mean(axis=1), axis=1)
@@ -144,6 +158,11 @@ class ZeroShotScorer(Scorer):
             **asdict(self.config),
             **super().settings(),
         }
+
+
+def _view_counts(features: np.ndarray) -> np.ndarray:
+    """Count each snippet's views, (snippets,). The crops of a square frame are all one view."""
+    return 1 + (features[:, 1:] != features[:, :1]).any(axis=2).sum(axis=1)
 
 
 def _lengths(features: np.ndarray) -> np.ndarray:
