@@ -54,6 +54,9 @@ class Event:
     """Up to three classes, the likeliest first, each with its share of the event's score."""
     box: Box | None = None
     """Where the picture departed most from the camera's usual one, if that is what raised the alarm."""
+    start_time: str | None = None
+    """In ISO 8601, like `end_time`. `detect` gives both where it knows when the video began."""
+    end_time: str | None = None
 
 
 def top_mean(values: np.ndarray) -> np.ndarray:
@@ -83,14 +86,15 @@ def find_events(
     *,
     causal: bool = False,
     boxes: np.ndarray | None = None,
+    usual: np.ndarray | None = None,
 ) -> list[Event]:
     """Give one event for each incident, in order of time. Events never overlap.
 
     `anomaly` is (snippets,), and `class_scores` is (snippets, classes), anomaly classes only.
     A `causal` event is one that a live camera could announce: it begins at its first alarm.
-    `boxes` is (snippets, 4), NaN where a snippet has none.
+    `boxes` is (snippets, 4), NaN where a snippet has none. `usual` is as for `event_ranges`.
     """
-    ranges = event_ranges(anomaly, timeline, config, threshold, causal=causal)
+    ranges = event_ranges(anomaly, timeline, config, threshold, causal=causal, usual=usual)
     totals = np.array([class_scores[start:end].sum(axis=0, dtype=np.float64) for start, end in ranges])
     columns = np.array([total.argmax() for total in totals], int)
     confidences = np.empty(len(ranges))

@@ -45,14 +45,28 @@ class VideoScores:
         return replace(self, boxes=corners + sizes * self.boxes)
 
     def find_events(
-        self, classes: list[str], config: EventConfig, threshold: float, *, causal: bool = False
+        self,
+        classes: list[str],
+        config: EventConfig,
+        threshold: float,
+        *,
+        causal: bool = False,
+        usual: np.ndarray | None = None,
     ) -> list[Event]:
         """Find the events above `threshold`. `classes` are the scorer's, `normal` first."""
         if not self.scores.max() > threshold:
             return []
         names = [UNNAMED] if self.class_scores is None and len(classes) > 2 else classes[1:]
         return find_events(
-            self.scores, self.anomaly_class_scores, names, self.timeline, config, threshold, causal=causal, boxes=self.boxes
+            self.scores,
+            self.anomaly_class_scores,
+            names,
+            self.timeline,
+            config,
+            threshold,
+            causal=causal,
+            boxes=self.boxes,
+            usual=usual,
         )
 
 

@@ -1,0 +1,1 @@
+"""Watching cameras and recorders as their footage arrives."""
