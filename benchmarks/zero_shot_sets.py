@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lasvad.data import Timeline, Video, VideoFeatures, read_dataset
 from lasvad.data.datasets.classes import describe, sentence_banks, shipped_classes
 from lasvad.data.datasets.description_files import Descriptions

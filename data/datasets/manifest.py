@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from datetime import datetime
 from pathlib import Path, PurePath
 
 from ..errors import InputError, closest, some_of
@@ -10,6 +11,7 @@ from .area_columns import area_cells, find_area_columns, require_quoted_boxes
 from .boxes import parse_ignore, parse_region
 from .intervals import parse_events
 from .labels import anomaly_classes, flag_value, is_missing, names_in, parse_split, split_named, words_of
+from .start_times import parse_start_time
 from .video import Video
 
 COLUMNS = ("video", "label", "split", "events", "group", "frames", "fps")
@@ -142,7 +144,13 @@ def _video(cells: dict[str, str], boxes: dict[str, list[str]], folder: Path) -> 
         fps=_frame_rate(known.get("fps", "")),
         region=parse_region(boxes["region"][0]) if boxes["region"] else None,
         ignore=tuple(box for cell in boxes["ignore"] for box in parse_ignore(cell)),
+        start_time=_start_time(cells),
     )
+
+
+def _start_time(cells: dict[str, str]) -> datetime | None:
+    texts = (cell for name, cell in cells.items() if re.fullmatch(r"start[-_ ]?time", name))
+    return parse_start_time(next(texts, ""))
 
 
 def _frame_count(text: str) -> int | None:

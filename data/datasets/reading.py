@@ -191,6 +191,7 @@ def _merged(first: Video, again: Video) -> Video:
         events=again.events or first.events,
         group=again.group or first.group,
         frame_count=again.frame_count or first.frame_count,
+        start_time=again.start_time or first.start_time,
     )
 
 

@@ -4,6 +4,7 @@ import numbers
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +12,7 @@ from ..errors import InputError
 from .area import WHOLE_BOX, Area, Box
 from .boxes import parse_ignore, parse_region
 from .labels import Split, anomaly_classes, class_key, parse_labels, parse_split
+from .start_times import parse_start_time
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Video:
     """The part of the frame to zoom in on. Like `ignore`, it may be given as text."""
     ignore: tuple[Box, ...] = ()
     """The parts of the frame to blank out."""
+    start_time: datetime | None = None
+    """When the recording began, if that is known. It may be given as text."""
 
     def __post_init__(self) -> None:
         try:
@@ -52,6 +56,8 @@ class Video:
             if self.split is not None:
                 object.__setattr__(self, "split", parse_split(str(self.split)))
             require_frame_rate(self.fps)
+            if not isinstance(self.start_time, datetime | None):
+                object.__setattr__(self, "start_time", parse_start_time(str(self.start_time)))
             object.__setattr__(self, "region", parse_region(self.region))
             object.__setattr__(self, "ignore", parse_ignore(self.ignore))
             if area := self.area:

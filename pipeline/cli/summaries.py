@@ -244,6 +244,8 @@ def _event_line(event: Event) -> str:
     others = [f"{_name(name)} {share:.0%}" for name, share in event.classes.items() if name != event.label]
     if others:
         line += f" (or {', '.join(others)})"
+    if event.start_time:
+        line += f", at {event.start_time}"
     return line
 
 

@@ -2,18 +2,21 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...data.datasets.area import box_text
 from ...data.datasets.boxes import IgnoreLike, RegionLike
 from ...data.datasets.reading import read_datasets
+from ...data.datasets.start_times import time_text
 from ...data.datasets.video import Video
 from ...data.files.atomic import PathLike
 from ...data.files.ownership import claim_folder, locked, remove_stale, require_free
 from ...data.progress import tracked
 from ...data.store.joined import StoresLike
+from ...extract.video.dating import with_start_times
 from ..features import as_watched, readable
 from ..reports.clips import write_clips
 from ..reports.detections import write_captions, write_curves, write_detection_page
@@ -44,6 +47,8 @@ class Detections:
     """The settings that decided the scores and the events."""
     failed: dict[str, str]
     damaged: dict[str, str]
+    start_times: dict[str, str] = field(default_factory=dict)
+    """By id, in ISO 8601: when each video began whose manifest, name or tags say so."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the result as plain values, ready for JSON."""
@@ -53,12 +58,15 @@ class Detections:
                 "score": video.score,
                 "frames": video.timeline.frame_count,
                 "duration_seconds": float(video.timeline.seconds[-1, 1]),
+                "start_time": self.start_times.get(video.id),
                 **video.area.to_json(),
                 "events": [asdict(event) for event in video.events],
             }
             for video in self.videos.values()
         ]
-        return {**vars(self), "videos": videos}
+        content = {**vars(self), "videos": videos}
+        del content["start_times"]
+        return content
 
     def __repr__(self) -> str:
         event_count = sum(len(video.events) for video in self.videos.values())
@@ -128,9 +136,11 @@ def detect(
         require_free(folder, "detect", file_names, (video.path for video in listed))
         cache = detector.source.cache_folder(folder, listed)
         extraction = detector.source.gather(listed, store, cache)
-        watched = as_watched(readable(listed, extraction), extraction.store)
+        watched = with_start_times(as_watched(readable(listed, extraction), extraction.store))
+        by_id = {video.id: video for video in watched}
         usable = tracked(watched, "detect", progress)
-        found = list(detector.detect(extraction.store[video.id] for video in usable))
+        detections = detector.detect(extraction.store[video.id] for video in usable)
+        found = [_dated(detection, by_id[detection.id].start_time) for detection in detections]
         found.sort(key=lambda video: (-video.score, video.id))
         result = Detections(
             {video.id: video for video in found},
@@ -140,11 +150,11 @@ def detect(
             detector.scorer.settings(),
             extraction.failed,
             extraction.damaged,
+            {video.id: time_text(video.start_time) for video in watched if video.start_time},
         )
         claim_folder(folder, "detect", file_names)
         remove_stale(folder, "detect", file_names)
         _write_tables(result, folder)
-        by_id = {video.id: video for video in watched}
         reported = [ReportedVideo(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
         write_captions(reported, folder / "captions")
         if report:
@@ -155,12 +165,27 @@ def detect(
     return result
 
 
+def _dated(detection: Detection, start_time: datetime | None) -> Detection:
+    """Give a video's events their wall-clock times, if it is known when the video began."""
+    if start_time is None:
+        return detection
+    events = [
+        replace(
+            event,
+            start_time=time_text(start_time, event.start_seconds),
+            end_time=time_text(start_time, event.end_seconds),
+        )
+        for event in detection.events
+    ]
+    return replace(detection, events=events)
+
+
 def _write_tables(result: Detections, folder: Path) -> None:
     videos = list(result.videos.values())
     write_json(folder / "events.json", result.to_json())
     write_csv(
         folder / "events.csv",
-        ["video", *(field.name for field in fields(Event))],
+        ["video", *(column.name for column in fields(Event))],
         ((video.id, *map(_cell, vars(event).values())) for video in videos for event in video.events),
     )
     extras = [name for name in ("attention", "clusters") if getattr(videos[0], name) is not None]

@@ -19,11 +19,21 @@ class IndexRequest:
 
 
 @dataclass(frozen=True)
+class TagsRequest:
+    """Asks a decoder for the tags of a file and of its video stream."""
+
+    path: Path
+
+
+@dataclass(frozen=True)
 class ReadRequest:
     """Asks a decoder for the frames of a span."""
 
     span: Span
     decoder: str
+
+
+Request = IndexRequest | TagsRequest | ReadRequest
 
 
 class UnexpectedError(Exception):

@@ -18,7 +18,7 @@ from ...threads import Stages
 from ..frame_batch import DecodedFrames, DecodeSummary
 from ..indexing.index import FrameIndex
 from ..spans import Span
-from .messages import READY_LINE, IndexRequest, ReadRequest, UnexpectedError
+from .messages import READY_LINE, IndexRequest, ReadRequest, Request, TagsRequest, UnexpectedError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -69,13 +69,18 @@ class DecoderProcess:
         (index,) = self._ask(IndexRequest(path.absolute(), fps, stretch))
         return index
 
+    def tags(self, path: Path) -> dict[str, str]:
+        """Read the tags of a file and of its video stream."""
+        (tags,) = self._ask(TagsRequest(path.absolute()))
+        return tags
+
     def read(
         self, span: Span, decoder: str = "pyav"
     ) -> Generator[DecodedFrames["Tensor"] | DecodeSummary, None, None]:
         """Decode a span with `pyav` or `decord`, to uint8 RGB (frames, 3, height, width) on the device."""
         return self._ask(ReadRequest(span, decoder))
 
-    def _ask(self, request: IndexRequest | ReadRequest) -> Generator[Any, None, None]:
+    def _ask(self, request: Request) -> Generator[Any, None, None]:
         self.start()
         process = self._process
         answered = False

@@ -23,12 +23,16 @@ from ....data.errors import InputError
 from ..backends.decord import read_with_decord
 from ..backends.pyav import PlanMismatchError, read_span
 from ..colour.display import to_rgb
+from ..container import open_video
 from ..frame_batch import DeclinedError, DecodedFrames
 from ..indexing.index import index_video
-from .messages import READY_LINE, IndexRequest, ReadRequest, UnexpectedError
+from .messages import READY_LINE, IndexRequest, Request, TagsRequest, UnexpectedError
 
 
-def _replies(request: IndexRequest | ReadRequest, pulse: Callable[[], None]) -> Iterable[object]:
+def _replies(request: Request, pulse: Callable[[], None]) -> Iterable[object]:
+    if isinstance(request, TagsRequest):
+        with open_video(request.path) as (container, stream):
+            return [stream.metadata | container.metadata]
     if isinstance(request, IndexRequest):
         if not request.path.is_dir():
             return [index_video(request.path, pulse)]
@@ -45,7 +49,7 @@ def _replies(request: IndexRequest | ReadRequest, pulse: Callable[[], None]) -> 
     return read_span(span, partial(to_rgb, reformatter=VideoReformatter()), pulse=pulse)
 
 
-def _answer(request: IndexRequest | ReadRequest, pulse: Callable[[], None]) -> Iterator[object]:
+def _answer(request: Request, pulse: Callable[[], None]) -> Iterator[object]:
     try:
         yield from _replies(request, pulse)
     except (InputError, DeclinedError, PlanMismatchError) as error:
