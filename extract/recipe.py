@@ -1,5 +1,6 @@
 """A recipe is everything that decides a feature's value."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -18,11 +19,14 @@ from ..models.encoders.registry import find_encoder, plugin_encoders, registered
 from ..models.registry import PluginError
 from ..models.weights.checkpoints import WeightsError
 
+log = logging.getLogger(__name__)
+
 DEFAULT_RECIPE = "clip-whole"
 RANDOM = "random"
 """As `--weights` or as a recipe's `pretrained`: seeded random weights."""
 _NEW_FEATURES = {"sixteen_bit": "stretch", "zero_shot": 2}
 """Where new features differ from those whose record lacks the field."""
+_KEPT_BY_A_STORE = (*_NEW_FEATURES, "motion")
 _CORNER_CROP_MARGIN = 256 / 224
 _LEAST_STRIDE_FRAMES = 16
 # Of each group exactly one is set, so giving one clears the others.
@@ -55,7 +59,9 @@ class Recipe(ExtractedSpec):
         """Return this recipe for adding to `earlier` features, which keep the settings of their time."""
         if not isinstance(earlier, ExtractedSpec):
             return self
-        return self.model_copy(update={name: getattr(earlier, name) for name in _NEW_FEATURES})
+        if self.motion and not earlier.motion:
+            log.warning("the store has no motion, and keeps what it has; for motion, extract into a new one")
+        return self.model_copy(update={name: getattr(earlier, name) for name in _KEPT_BY_A_STORE})
 
 
 RecipeLike = Recipe | PathLike | Mapping[str, Any]

@@ -10,6 +10,7 @@ clip-whole:
   stride_seconds: 0.5
   crops: 3
   max_aspect: 2.5
+  motion: true
 
 c3d-snippets:
   encoder: c3d

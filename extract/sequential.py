@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,11 +15,10 @@ from ..data.errors import InputError
 from ..data.store.fingerprint import Fingerprint
 from ..data.store.shard import VideoFeatures
 from .extractor import FeatureExtractor
-from .transforms.preprocess import assemble_clips, distinct_crops, preprocess, rebatched, without_mean_clip
-from .transforms.sampling import pool, sample
-from .transforms.watching import watched
+from .transforms.inputs import clip_runs
+from .transforms.preprocess import distinct_crops, rebatched
+from .transforms.sampling import pool, pool_motion, sample
 from .video.source import FrameSource
-from .video.spans import frames_in
 
 NOT_FINITE = "its features are not finite; check the weights, or use --device cpu"
 _NO_FILE = Fingerprint(size_bytes=0, modified_ns=0, sha256="")
@@ -32,20 +32,16 @@ def encode_frames(
     if source.sixteen_bit not in (None, recipe.sixteen_bit):
         raise InputError(f"{video_id}: has 16-bit frames; read them with sixteen_bit='{recipe.sixteen_bit}'")
 
-    # Choose the frames of each snippet's clip.
+    # Choose the frames of each snippet.
     sampled = sample(recipe, source.edge_seconds)
-    frame_numbers = frames_in(sampled.clips)
 
-    # Decode those frames, keep their watched area, and resize and crop it. Only a few are held at a time.
-    def crops() -> Iterator[Tensor]:
-        for frames in source.decode(frame_numbers):
-            pixels = watched(frames.pixels.to(extractor.device), frames.geometry, area)
-            yield preprocess(pixels, frames.geometry, recipe)
+    # Decode those frames. Only a few are held at a time.
+    decoded = source.decode(sampled.wanted.frame_numbers)
+    chunks = (replace(chunk, pixels=chunk.pixels.to(extractor.device)) for chunk in decoded)
 
-    # Group the frames into clips.
-    clips = assemble_clips(crops(), frame_numbers, sampled.clips)  # (snippets, crops, clip_frames, 3, S, S)
-    if recipe.subtract_mean_clip:
-        clips = without_mean_clip(clips)
+    # Keep their watched area, measure its motion, resize and crop it, and group the crops into clips.
+    motion = sampled.wanted.unmeasured_motion()
+    clips = clip_runs(chunks, sampled.wanted, area, recipe, motion)  # (snippets, crops, clip_frames, 3, S, S)
 
     # Encode each crop of each clip.
     features = _encode_crops(clips, extractor)  # (snippets, crops, dim)
@@ -64,6 +60,7 @@ def encode_frames(
         sixteen_bit=source.sixteen_bit is not None,
         spec=recipe,
         area=area,
+        motion=pool_motion(motion, recipe),
     )
 
 

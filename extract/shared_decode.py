@@ -7,7 +7,6 @@ from queue import Queue
 from typing import Literal
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..data.datasets.area import WHOLE_FRAME, Area
@@ -18,10 +17,10 @@ from ..data.store.shard import VideoFeatures
 from .extractor import FeatureExtractor
 from .sequential import encode_frames
 from .transforms.sampling import sample
+from .transforms.selection import frames_where
 from .video.frame_batch import DecodedFrames
 from .video.reader import VideoReader
 from .video.source import FrameSource
-from .video.spans import frames_in
 
 _WAITING_CHUNKS = 4  # for each recipe; the decoder then waits for the slowest
 
@@ -32,7 +31,7 @@ class _Branch:
     def __init__(self, source: FrameSource, extractor: FeatureExtractor) -> None:
         self._source, self._extractor = source, extractor
         self.edge_seconds, self.sixteen_bit = source.edge_seconds, source.sixteen_bit
-        self.frame_numbers = frames_in(sample(extractor.recipe, self.edge_seconds).clips)
+        self.frame_numbers = sample(extractor.recipe, self.edge_seconds).wanted.frame_numbers
         self.has_failed = False
         self._waiting: Queue[DecodedFrames[Tensor] | None] = Queue(_WAITING_CHUNKS)
         self._frames = iter(self._waiting.get, None)
@@ -52,7 +51,7 @@ class _Branch:
         """Pass on those of some frames that the recipe uses, once there is room."""
         is_used = np.isin(frame_numbers, self.frame_numbers)
         if is_used.any():
-            self._waiting.put(replace(frames, pixels=frames.pixels[torch.from_numpy(is_used)]))
+            self._waiting.put(replace(frames, pixels=frames_where(frames.pixels, is_used)))
 
     def end(self) -> None:
         """Say that no more frames will come."""

@@ -85,7 +85,21 @@ def joined_features(parts: Sequence[VideoFeatures], spec: JoinedSpec) -> VideoFe
         fingerprint=_joint_fingerprint(parts),
         damage=_first_damage(parts),
         spec=spec,
+        motion=_joint_motion(parts, clock, edges),
     )
+
+
+def _joint_motion(
+    parts: Sequence[VideoFeatures], clock: VideoFeatures, edges: np.ndarray
+) -> np.ndarray | None:
+    """Return the motion of the finest stream that has any, for the snippets between `edges`."""
+    moving = [part for part in parts if part.motion is not None]
+    if not moving:
+        return None
+    part = max(moving, key=lambda part: len(part.timeline))
+    assert part.motion is not None
+    by_row = part.motion.reshape(*part.motion.shape[:2], -1)
+    return _resampled(by_row, _edges_by_clock(part, clock), edges).reshape(-1, *part.motion.shape[1:])
 
 
 def _clock_stream(parts: Sequence[Entry | VideoFeatures], spec: JoinedSpec) -> int:

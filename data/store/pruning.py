@@ -31,7 +31,7 @@ class Pruning:
     superseded: int = 0
     """How many older versions of videos there were."""
     freed_bytes: int = 0
-    """The size of their features."""
+    """The size of their features and motion."""
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields as JSON values."""
@@ -88,7 +88,7 @@ def _prune_to(wanted: set[str], source: Store, dry_run: bool, progress: bool) ->
         result.departed += [entry.id for entry in current if entry.id not in wanted]
         result.superseded += len(shard.entries) - len(current)
         removed_snippets = _snippet_count(shard.entries) - _snippet_count(kept)
-        result.freed_bytes += removed_snippets * shard.crops * shard.dim * 4  # float32
+        result.freed_bytes += removed_snippets * shard.snippet_bytes
     result.departed.sort()
     source.refresh()
     return result

@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -135,6 +136,12 @@ class Shard:
         if "motion" in file:
             offsets["motion"], motion_shape = file["motion"].id.get_offset(), file["motion"].shape[1:]
         return cls(path, version, recipe, read_spec(recipe, path), crops, dim, entries, offsets, motion_shape)
+
+    @property
+    def snippet_bytes(self) -> int:
+        """The size of one snippet's float32 features and float16 motion."""
+        motion_values = math.prod(self.motion_shape) if self.motion_shape else 0
+        return 4 * self.crops * self.dim + 2 * motion_values
 
     def read(self, entry: Entry) -> VideoFeatures:
         """Read one video's features and verify their checksum."""

@@ -88,6 +88,8 @@ class ExtractedSpec(FeatureSpec):
     subtract_mean_clip: bool = False
     pooling: Literal["none", "sultani"] = "none"
     fast: bool = False
+    motion: bool = False
+    """Whether each snippet also has a grid of optical flow."""
 
 
 class ImportedSnippets(BaseModel):

@@ -8,7 +8,7 @@ from ...data.store import store
 from ...data.store.shard import VideoFeatures
 from ..recipe import Recipe
 from ..sequential import NOT_FINITE
-from ..transforms.sampling import pool
+from ..transforms.sampling import pool, pool_motion
 from .messages import Attempt, Decoded, Failure
 from .unfinished import Piece
 
@@ -20,6 +20,7 @@ class Assembly:
         self.decoded: Decoded | None = None
         self._attempt, self._recipe = attempt, recipe
         self._features: np.ndarray | None = None  # (snippets, crops, dim)
+        self._motion = attempt.sample.wanted.unmeasured_motion()
         self._unsaved_crops = np.zeros(len(attempt.sample.clips), np.int8)
         self._missing_crops = len(attempt.snippets) * recipe.crops
         self._saved_at = time.monotonic()
@@ -41,6 +42,8 @@ class Assembly:
             while attempt.earlier:
                 piece = attempt.earlier.pop()
                 self._features[piece.snippets] = piece.features
+                if self._motion is not None:
+                    self._motion[piece.snippets] = piece.motion
                 attempt.decoders.update(piece.decoders)
         numbers, crops = np.divmod(positions, crop_count)
         self._features[attempt.snippets[numbers], crops] = features
@@ -55,7 +58,12 @@ class Assembly:
         if attempt.request.unfinished is None:
             return
         snippets = np.flatnonzero(self._unsaved_crops == self._recipe.crops)
-        piece = Piece(snippets, features[snippets], sorted(attempt.decoders.copy()))
+        motion = None
+        if attempt.motion is not None:  # it needs a later frame than the clip does, and so may lag behind
+            motion = attempt.motion[np.searchsorted(attempt.snippets, snippets)]
+            is_measured = np.isfinite(motion).all(axis=(1, 2, 3))
+            snippets, motion = snippets[is_measured], motion[is_measured]
+        piece = Piece(snippets, features[snippets], sorted(attempt.decoders.copy()), motion)
         if len(snippets) and np.isfinite(piece.features).all():
             attempt.request.unfinished.add(attempt.source.fingerprint, attempt.plan, piece)
         self._unsaved_crops[snippets] = 0
@@ -67,6 +75,8 @@ class Assembly:
         assert self._features is not None and self.decoded is not None
         if not np.isfinite(self._features).all():
             return Failure(attempt.request, NOT_FINITE)
+        if self._motion is not None:
+            self._motion[attempt.snippets] = attempt.motion
         features, timeline = pool(self._features, self.decoded.timeline, self._recipe)
         return VideoFeatures(
             id=attempt.request.video.id,
@@ -79,4 +89,5 @@ class Assembly:
             sixteen_bit=attempt.source.index.sixteen_bit,
             spec=self._recipe,
             area=attempt.request.area,
+            motion=pool_motion(self._motion, self._recipe),
         )

@@ -10,7 +10,7 @@ from ...data.datasets.video import Video
 from ...data.store.fingerprint import Fingerprint
 from ...data.timeline import Timeline
 from ..transforms.augmentation import Augmentation
-from ..transforms.sampling import Sample
+from ..transforms.sampling import Sample, Wanted
 from ..video.indexing.index import FrameIndex
 from ..video.spans import Span
 from .unfinished import Piece, Unfinished
@@ -52,13 +52,20 @@ class Attempt:
     """What an interrupted job has left."""
     snippets: np.ndarray
     """The numbers of the other snippets, which this try hands on."""
-    clips: np.ndarray
-    """(snippets, clip_frames): their frames."""
+    wanted: Wanted
+    """Their frames."""
+    motion: np.ndarray | None
+    """Their motion, which the decoders' threads fill in. It is NaN until then."""
     tries: int
     """How many came before this one."""
     spans_left: int = 0
     dropped: bool = False
     decoders: set[str] = field(default_factory=set)
+
+    @property
+    def clips(self) -> np.ndarray:
+        """(snippets, clip_frames): the frames of the clips that this try hands on."""
+        return self.wanted.clips
 
 
 @dataclass(frozen=True, eq=False)

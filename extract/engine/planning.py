@@ -10,7 +10,7 @@ from ...data.datasets.area import WHOLE_FRAME
 from ...data.errors import InputError
 from ...data.store.fingerprint import Fingerprint
 from ..recipe import Recipe
-from ..transforms.sampling import sample
+from ..transforms.sampling import Wanted, sample
 from ..video.indexing.index import NO_SUCH_FILE
 from ..video.isolation.process import DecoderProcess
 from ..video.spans import plan_spans
@@ -33,17 +33,21 @@ def find_source(request: Request, process: DecoderProcess, recipe: Recipe) -> So
 def plan_attempt(request: Request, source: Source, recipe: Recipe, tries: int) -> Attempt:
     """Sample a video's clips, and leave out those that an interrupted job has encoded."""
     sampled = sample(recipe, source.index.edge_seconds)
-    clips = request.augmentation.clips(sampled, recipe) if request.augmentation else sampled.clips
+    wanted = Wanted(request.augmentation.clips(sampled, recipe)) if request.augmentation else sampled.wanted
     way = "s" if source.index.packets else "w"  # skipping packets, or the whole file
-    plan = f"{zlib.crc32(clips.tobytes()):08x}{way}"
+    plan = f"{zlib.crc32(wanted.frames.tobytes()):08x}{way}"
     if request.area != WHOLE_FRAME:
         plan += f"{zlib.crc32(str(request.area).encode()):08x}"
     earlier = list(request.unfinished.pieces(source.fingerprint, plan)) if request.unfinished else []
-    wanted = np.ones(len(clips), bool)
+    is_missing = np.ones(len(wanted.clips), bool)
     for piece in earlier:
-        wanted[piece.snippets] = False
-    wanted[-1] = True  # an attempt has at least one span
-    return Attempt(request, source, sampled, plan, earlier, np.flatnonzero(wanted), clips[wanted], tries)
+        is_missing[piece.snippets] = False
+    is_missing[-1] = True  # an attempt has at least one span
+    snippets = np.flatnonzero(is_missing)
+    wanted = wanted[snippets]
+    return Attempt(
+        request, source, sampled, plan, earlier, snippets, wanted, wanted.unmeasured_motion(), tries
+    )
 
 
 def plan_tasks(
@@ -61,7 +65,7 @@ def plan_tasks(
     if recipe.subtract_mean_clip:  # that mean needs a video in one piece
         share = 1
     tasks = []
-    for clip_range, span in plan_spans(attempt.source.index, attempt.clips, share, videos_after):
+    for clip_range, span in plan_spans(attempt.source.index, attempt.wanted.frames, share, videos_after):
         if device.type == "cuda" and recipe.clip_frames > 1 and recipe.crops == 1:
             # Every frame is wanted, and launching kernels is the cost.
             span = replace(span, chunk_frames=_GPU_CLIP_CHUNK_FRAMES)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from torch import Tensor
 
 from ..recipe import Recipe
-from ..transforms.preprocess import assemble_clips, preprocess, without_mean_clip
-from ..transforms.watching import watched
+from ..transforms.inputs import clip_runs
+from ..transforms.preprocess import preprocess
 from ..video.frame_batch import DecodedFrames, DecodeSummary
 from .messages import Crops, Task
 
@@ -17,25 +17,28 @@ def preprocess_task(
     recipe: Recipe,
     hand_on: Callable[[Crops], None],
 ) -> DecodeSummary:
-    """Hand on the crops of a task's clips. Return the decoder's summary, or else what the index says."""
+    """Hand on the crops of a task's clips, and measure their motion.
+
+    Returns the decoder's summary, or else what the index says.
+    """
     attempt = task.attempt
     summary = DecodeSummary(attempt.source.index.edge_seconds)
     augmentation = attempt.request.augmentation
     transform = augmentation.preprocess if augmentation else preprocess
     crop_count = 1 if augmentation else recipe.crops
 
-    def cropped_frames() -> Iterator[Tensor]:
+    def chunks() -> Iterator[DecodedFrames[Tensor]]:
         nonlocal summary
         for item in items:
             if isinstance(item, DecodeSummary):
                 summary = item
             else:
-                pixels = watched(item.pixels, item.geometry, attempt.request.area)
-                yield transform(pixels, item.geometry, recipe)
+                yield item
 
-    runs = assemble_clips(cropped_frames(), task.span.frame_numbers, attempt.clips[task.clip_range])
-    if recipe.subtract_mean_clip:
-        runs = without_mean_clip(runs)
+    motion = None if attempt.motion is None else attempt.motion[task.clip_range]
+    runs = clip_runs(
+        chunks(), attempt.wanted[task.clip_range], attempt.request.area, recipe, motion, transform
+    )
     position = task.clip_range.start * crop_count
     for run in runs:
         pixels = run.flatten(0, 1)

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ..recipe import Recipe
 from ..transforms.sampling import sample
 from ..video.backends.pyav import PlanMismatchError
@@ -32,7 +30,7 @@ def after_last_span(attempt: Attempt, summary: DecodeSummary, recipe: Recipe) ->
     found = attempt.sample if index.packets else sample(recipe, summary.edge_seconds)
     # An augmentation may move a clip up to the last frame, so for it the count itself has to be right.
     miscounted = attempt.request.augmentation and len(summary.edge_seconds) != len(index.edge_seconds)
-    if miscounted or not np.array_equal(found.clips, attempt.sample.clips):
+    if miscounted or not found.wanted.matches(attempt.sample.wanted):
         return _again(attempt, replace(index, edge_seconds=summary.edge_seconds))
     return Decoded(attempt, found.timeline, summary.damage)
 

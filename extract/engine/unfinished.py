@@ -26,6 +26,7 @@ class Piece:
     snippets: np.ndarray  # (snippets,) their numbers in the video
     features: np.ndarray  # (snippets, crops, dim)
     decoders: list[str]
+    motion: np.ndarray | None = None  # (snippets, rows, columns, values)
 
 
 class Unfinished:
@@ -40,16 +41,24 @@ class Unfinished:
     def add(self, fingerprint: Fingerprint, plan: str, piece: Piece) -> None:
         """Save a piece of the video that has this fingerprint."""
         path = self._folder(fingerprint) / f"{plan}-{secrets.token_hex(4)}.npz"
+        arrays: dict[str, Any] = {
+            "rows": piece.snippets,
+            "features": piece.features,
+            "decoders": piece.decoders,
+        }
+        if piece.motion is not None:
+            arrays["motion"] = piece.motion
         # Another job may finish the same video, and remove the folder meanwhile.
         with contextlib.suppress(FileNotFoundError), atomic_path(path) as partial, partial.open("wb") as file:
-            np.savez(file, rows=piece.snippets, features=piece.features, decoders=piece.decoders)
+            np.savez(file, **arrays)
 
     def pieces(self, fingerprint: Fingerprint, plan: str) -> Iterator[Piece]:
         """Yield a video's saved pieces. A damaged one, which the zip's checksum shows, is passed over."""
         for path in sorted(self._folder(fingerprint).glob(f"{plan}-*.npz")):
             try:
                 with np.load(path, allow_pickle=False) as arrays:
-                    piece = Piece(arrays["rows"], arrays["features"], arrays["decoders"].tolist())
+                    decoders = arrays["decoders"].tolist()
+                    piece = Piece(arrays["rows"], arrays["features"], decoders, arrays.get("motion"))
             except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
                 continue
             yield piece

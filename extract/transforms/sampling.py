@@ -1,14 +1,47 @@
 """Which frames make each clip of a video, and which snippet of the video the clip stands for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...data.timeline import Timeline, segment_starts, sultani_edges
 from ..recipe import Recipe
+from ..video.spans import frames_in
+from .motion import FramePairs
 
 BLACK = -1
 """Stands for a black frame in a clip."""
+
+
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    """The frames that some snippets need: a clip each and, where motion is measured, a pair."""
+
+    clips: np.ndarray  # (snippets, clip_frames) frame numbers
+    pairs: FramePairs | None = None
+
+    def __getitem__(self, snippets: slice | np.ndarray) -> "Wanted":
+        return Wanted(self.clips[snippets], None if self.pairs is None else self.pairs[snippets])
+
+    @property
+    def frames(self) -> np.ndarray:
+        """(snippets, frames of each), the clip's first."""
+        return self.clips if self.pairs is None else np.hstack([self.clips, self.pairs.frames])
+
+    @property
+    def frame_numbers(self) -> np.ndarray:
+        """The rising numbers of all the frames to decode."""
+        return frames_in(self.frames)
+
+    def matches(self, other: "Wanted") -> bool:
+        """Say whether two plans by one recipe give the same features and motion."""
+        if not np.array_equal(self.clips, other.clips):
+            return False
+        return self.pairs is None or other.pairs is None or self.pairs.matches(other.pairs)
+
+    def unmeasured_motion(self) -> np.ndarray | None:
+        """Make room for the motion, if any is wanted."""
+        return None if self.pairs is None else self.pairs.unmeasured()
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +50,12 @@ class Sample:
 
     clips: np.ndarray  # (snippets, clip_frames) frame numbers
     timeline: Timeline
+    pairs: FramePairs | None = None
+
+    @property
+    def wanted(self) -> Wanted:
+        """The frames of all the snippets."""
+        return Wanted(self.clips, self.pairs)
 
 
 def sample(recipe: Recipe, edge_seconds: np.ndarray) -> Sample:
@@ -24,6 +63,13 @@ def sample(recipe: Recipe, edge_seconds: np.ndarray) -> Sample:
 
     `edge_seconds` is (frames + 1,): when each frame appears, then when the last one ends.
     """
+    sampled = _clips(recipe, edge_seconds)
+    if not recipe.motion:
+        return sampled
+    return replace(sampled, pairs=FramePairs.starting_at(sampled.timeline.frames[:, 0], edge_seconds))
+
+
+def _clips(recipe: Recipe, edge_seconds: np.ndarray) -> Sample:
     if recipe.stride_frames:
         return _by_frames(recipe, edge_seconds, recipe.stride_frames)
     if recipe.stride_seconds:
@@ -92,9 +138,8 @@ def pool(features: np.ndarray, timeline: Timeline, recipe: Recipe) -> tuple[np.n
     """
     if recipe.pooling == "none":
         return features, timeline
-    edges = sultani_edges(len(features))
-    starts, ends = edges[:-1], np.maximum(edges[1:], edges[:-1] + 1)
-    means = np.stack([features[start:end].mean(axis=0) for start, end in zip(starts, ends, strict=True)])
+    starts = sultani_edges(len(features))[:-1]
+    means = _segment_means(features)
     means /= np.maximum(np.linalg.norm(means, axis=-1, keepdims=True), 1e-12)
 
     def joined(ranges: np.ndarray) -> np.ndarray:
@@ -102,3 +147,16 @@ def pool(features: np.ndarray, timeline: Timeline, recipe: Recipe) -> tuple[np.n
         return np.stack([ranges[starts, 0], segment_ends], axis=1)
 
     return means, Timeline(joined(timeline.frames), joined(timeline.seconds))
+
+
+def pool_motion(motion: np.ndarray | None, recipe: Recipe) -> np.ndarray | None:
+    """Average the motion over the segments that `pool` makes."""
+    if motion is None or recipe.pooling == "none":
+        return motion
+    return _segment_means(motion)
+
+
+def _segment_means(values: np.ndarray) -> np.ndarray:
+    edges = sultani_edges(len(values))
+    starts, ends = edges[:-1], np.maximum(edges[1:], edges[:-1] + 1)
+    return np.stack([values[start:end].mean(axis=0) for start, end in zip(starts, ends, strict=True)])
