@@ -58,7 +58,7 @@ class CausalScorer:
         self._open_count += 1
         self._latest = self._scorer.score_cues(self.past.arrays, self.past.timeline)
         age_seconds = start_seconds - self.past.seconds[-self._open_count :, 0]
-        return self._settle(np.count_nonzero(age_seconds >= AHEAD_SECONDS - _JITTER_SECONDS))
+        return self._settle(int(np.sum(age_seconds >= AHEAD_SECONDS - _JITTER_SECONDS)))
 
     def break_off(self) -> list[Settled]:
         """Settle the last snippets before a gap in the footage, or at its end."""
