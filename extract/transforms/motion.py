@@ -10,13 +10,12 @@ import cv2
 import numpy as np
 from torch import Tensor
 
+from ...data.store.motion import MOTION_SHAPE
 from ..video.frame_batch import DecodedFrames, Geometry
 from . import resize
 from .selection import frames_where
 from .watching import BLANK_LEVEL
 
-MOTION_SHAPE = (12, 12, 4)
-"""Rows, columns and values: velocity to the right, velocity downwards, speed, and unexplained change."""
 GAP_SECONDS = 0.18
 """A snippet's first frame is compared with the first that comes at least this much later."""
 MOST_GAP_SECONDS = 1.01
@@ -43,28 +42,32 @@ def thumbnails(frames: Tensor, geometry: Geometry) -> np.ndarray:
 def measure_motion(first: np.ndarray, second: np.ndarray, gap_seconds: float) -> np.ndarray:
     """Measure the motion between two `thumbnails`, as float16 of `MOTION_SHAPE`.
 
-    Velocity and speed are in widths or heights of the picture a second. A gap that the video's end has cut
-    short counts as `GAP_SECONDS`, since dividing by less would turn noise into speed. Unexplained change is
-    the share of the pixels that differ once the flow is undone: what is too fast to follow, or flickers.
+    A gap that the video's end has cut short counts as `GAP_SECONDS`: dividing by less turns noise into speed.
     """
+    rows, columns, _ = MOTION_SHAPE
+    by_pixel = np.dstack([_movement(first, second, gap_seconds), first / np.float32(255)])
+    # OpenCV averages at most four values at once.
+    cells = [
+        cv2.resize(values, (columns, rows), interpolation=cv2.INTER_AREA) for values in cv2.split(by_pixel)
+    ]
+    return np.dstack(cells).astype(np.float16)
+
+
+def _movement(first: np.ndarray, second: np.ndarray, gap_seconds: float) -> np.ndarray:
+    """Find each pixel's velocity, speed and unexplained change, (S, S, 4)."""
     difference = cv2.absdiff(first, second)
     has_changed = cv2.blur(difference, (3, 3)) > _NOISE_LEVELS
     if gap_seconds > MOST_GAP_SECONDS or not has_changed.any() or _is_cut(first, difference):
-        return np.zeros(MOTION_SHAPE, np.float16)
+        return np.zeros((*first.shape, 4), np.float32)
 
     # Flow spreads over plain surfaces, where it cannot be told, so it counts only beside a change.
     is_near_change = cv2.dilate(has_changed.astype(np.uint8), _NEARBY)
     shifts = _flow(first, second) * is_near_change[..., None]
     velocity = shifts / np.float32(_THUMBNAIL_SIDE * max(gap_seconds, GAP_SECONDS))
     speed = np.hypot(velocity[..., 0], velocity[..., 1])
-    undone = cv2.remap(second, _PLACES + shifts, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    undone = cv2.remap(second, _PLACES + shifts, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     is_unexplained = cv2.absdiff(first, undone) > _OTHER_LEVELS
-
-    rows, columns, _ = MOTION_SHAPE
-    grid = cv2.resize(
-        np.dstack([velocity, speed, is_unexplained]), (columns, rows), interpolation=cv2.INTER_AREA
-    )
-    return grid.astype(np.float16)
+    return np.dstack([velocity, speed, is_unexplained])
 
 
 def _is_cut(first: np.ndarray, difference: np.ndarray) -> bool:

@@ -11,13 +11,14 @@ from lasvad.data import InputError, Store, Video
 from lasvad.data.datasets.area import WHOLE_FRAME, Area
 from lasvad.data.store import store as store_module
 from lasvad.data.store.joined import JoinedStore
+from lasvad.data.store.motion import BRIGHTNESS, MOTION_SHAPE
 from lasvad.data.store.pruning import prune
 from lasvad.data.store.shard import DamagedShardError
 from lasvad.extract import VideoReader, extract, load_recipe
 from lasvad.extract.job import update_store
 from lasvad.extract.sequential import encode_frames
 from lasvad.extract.shared_decode import encode_frames_together
-from lasvad.extract.transforms.motion import MOTION_SHAPE, FramePairs
+from lasvad.extract.transforms.motion import FramePairs
 from lasvad.extract.video.memory import FramesInMemory
 
 
@@ -40,7 +41,10 @@ def encoder(**recipe):
 
 
 def motion_of(frames, fps, area=WHOLE_FRAME, **recipe):
-    return encode_frames(FramesInMemory(frames, fps=fps), encoder(**recipe), "v", area).motion
+    """All values but the brightness."""
+    return encode_frames(FramesInMemory(frames, fps=fps), encoder(**recipe), "v", area).motion[
+        ..., :BRIGHTNESS
+    ]
 
 
 @settings(max_examples=20)
@@ -52,7 +56,6 @@ def motion_of(frames, fps, area=WHOLE_FRAME, **recipe):
 def test_velocity_is_in_pictures_a_second_at_any_rate_and_size(fps, size, velocity):
     frames = [scene(number / fps, velocity, size) for number in range(int(0.25 * fps) + 2)]
     motion = motion_of(frames, fps)[0].astype(float)
-    assert motion.shape == MOTION_SHAPE
     assert motion[5:7, 5:7, :3].mean(axis=(0, 1)) == pytest.approx(
         [*velocity, np.hypot(*velocity)], abs=0.025
     )
@@ -89,6 +92,13 @@ def test_repeated_frames_give_the_speed_of_what_they_show():
 def test_what_is_not_movement_gives_zero(frames, fps):
     motion = motion_of(frames, fps)
     assert len(motion) and not motion.any()
+
+
+def test_brightness_is_that_of_the_snippets_first_frame():
+    frames = np.zeros((2, 48, 48, 3), np.uint8)
+    frames[0, :, 24:] = 204
+    brightness = encode_frames(FramesInMemory(frames, fps=5), encoder(), "v").motion[0, ..., BRIGHTNESS]
+    assert not brightness[:, :5].any() and np.allclose(brightness[:, 7:], 0.8, atol=1e-3)
 
 
 def test_only_the_watched_area_counts():
@@ -134,7 +144,7 @@ def test_every_path_gives_the_same_motion_and_unchanged_features(tmp_path, monke
         without, shared = encode_frames_together(reader, others, "v")
         plain = encode_frames(reader, encoder(**{**recipe, "motion": False}), "v")
     in_memory = encode_frames(FramesInMemory(plain_decode(path), fps=25), encoder(**recipe), "v")
-    assert without.motion is None and expected.motion.any()
+    assert without.motion is None and expected.motion[..., :BRIGHTNESS].any()
     assert expected.motion.shape == (len(expected.timeline), *MOTION_SHAPE)
     for result in (*run([path], encoder(**recipe)), shared, in_memory):
         assert np.array_equal(result.motion, expected.motion)
