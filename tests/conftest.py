@@ -69,3 +69,35 @@ def tiny(tmp_path_factory):
     save_file(open_clip.CLIP(**config).state_dict(), folder / "tiny.safetensors")
     (folder / "recipe.yaml").write_text("encoder: tiny-clip\nshort_side: 32\ncrop_size: 32\n")
     return {"recipe": folder / "recipe.yaml", "weights": folder / "tiny.safetensors"}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from helpers.reports import installed
+    from playwright.sync_api import sync_playwright
+
+    executable = installed("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a folder's report in Chromium. Any error, dialog or request beyond the disk fails the test."""
+    context, trouble = browser.new_context(), []
+    tab = context.new_page()
+    tab.set_default_timeout(15_000)
+    tab.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    tab.on("pageerror", lambda error: trouble.append(error))
+    tab.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    local = ("file:", "data:", "blob:")
+    tab.on("request", lambda request: request.url.startswith(local) or trouble.append(request.url))
+
+    def open_report(folder, address=""):
+        tab.goto("about:blank")
+        tab.goto((folder / "report.html").as_uri() + address)
+        return tab
+
+    yield open_report
+    context.close()
+    assert not trouble

@@ -20,6 +20,7 @@ from ...extract.video.dating import with_start_times
 from ..features import as_watched, readable
 from ..reports.clips import write_clips
 from ..reports.detections import write_captions, write_curves, write_detection_page
+from ..reports.indexes import Indexes
 from ..reports.outputs import write_arrays, write_csv, write_json
 from ..reports.page import PAGE_NAMES
 from ..reports.reported_video import ReportedVideo
@@ -157,11 +158,22 @@ def detect(
         _write_tables(result, folder)
         reported = [ReportedVideo(by_id[v.id], v, v.events, result.damaged.get(v.id)) for v in found]
         write_captions(reported, folder / "captions")
+        indexes = Indexes()
+        cut = write_clips(reported, folder / "clips", progress, indexes) if clips else {}
         if report:
-            write_detection_page(reported, folder, result.threshold, model, result.failed, progress)
+            write_detection_page(
+                reported,
+                folder,
+                result.classes,
+                detector.scorer.event_config,
+                result.threshold,
+                model=model,
+                failed=result.failed,
+                clips=cut,
+                indexes=indexes,
+                progress=progress,
+            )
             write_curves(reported, folder / "curves", result.threshold)
-        if clips:
-            write_clips(reported, folder / "clips", progress)
     return result
 
 

@@ -54,7 +54,7 @@ def measure_alarms(cases: Sequence[Case], scored: Scored, bootstrap: Bootstrap) 
         at_limits.pop()
 
     named_at = {alarms.threshold for alarms in [*own, *at_limits]}
-    matched = _match_all(cases, scored, named_at | {step.threshold for step in steps}, named_at)
+    matched = match_all(cases, scored, named_at | {step.threshold for step in steps}, named_at)
 
     def figures_at(alarms: FalseAlarms) -> AlarmFigures:
         return _figures(matched[alarms.threshold], alarms, footage, is_normal, bootstrap)
@@ -72,7 +72,7 @@ def measure_alarms(cases: Sequence[Case], scored: Scored, bootstrap: Bootstrap) 
     return Alarms(figures_at(own[0]) if own else AlarmFigures(), footage.hours, table, curve)
 
 
-def _match_all(
+def match_all(
     cases: Sequence[Case], scored: Scored, thresholds: set[float], named_at: set[float]
 ) -> dict[float, np.ndarray]:
     """Match every video's incidents. Each threshold gets the fields of `Matched`, (fields, videos).

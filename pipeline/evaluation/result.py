@@ -15,7 +15,7 @@ FIGURE_NAMES = {
     "anomalous_auc": "AUC, anomalous videos",
     "within_video_auc": "within-video AUC",
     "video_auc": "video AUC",
-    "false_alarm_rate": "false-alarm rate",
+    "false_alarm_rate": "normal frames above 0.5",
     "incident_recall": "incident recall",
     "event_precision": "event precision",
     "class_accuracy": "class accuracy",

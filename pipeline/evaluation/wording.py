@@ -10,6 +10,25 @@ FEW_VIDEOS = 10
 _VIDEOS_FOR_THREE_DECIMALS = 30
 _RATE = "false_alarms_per_hour"
 _CLASS_HEADINGS = ["class", "videos", "frame AUC", "frame AP", "within-video AUC", "video AUC", "event AP"]
+AT_THRESHOLD = ("incident_recall", "event_precision", "class_accuracy", _RATE)
+"""The figures that count events, and so depend on the threshold."""
+_MEANINGS = {
+    "auc": "How often an anomalous frame scores above a normal one. 0.5 is chance, and 1 is perfect.",
+    "ap": "How many of the highest-scoring frames are anomalous, averaged over thresholds. "
+    "Chance is the share of frames that are anomalous.",
+    "anomalous_auc": "Frame AUC without the normal videos, which are the easy part.",
+    "within_video_auc": "How well the score tells when, inside one anomalous video. 0.5 is chance.",
+    "video_auc": "How often an anomalous video scores above a normal one. 0.5 is chance.",
+    "false_alarm_rate": "Papers call this the false-alarm rate. It counts frames at a fixed 0.5, "
+    "so it says little about the alarms that your threshold raises.",
+    "incident_recall": "The share of the true incidents that an event overlaps.",
+    "event_precision": "The share of the events that are on a true incident.",
+    "class_accuracy": "The share of the found incidents that got the right name.",
+    _RATE: "Events in the normal videos, for each hour of them.",
+    "map": "How well proposed events match the incidents' starts, ends and classes, as papers measure it. "
+    "It is strict: good methods get low figures.",
+    "unnamed_map": "How well proposed events match the incidents' starts and ends, whatever their class.",
+}
 
 
 class ShownFigure(NamedTuple):
@@ -20,6 +39,8 @@ class ShownFigure(NamedTuple):
     value: str
     interval: str
     detail: str
+    meaning: str
+    """What it measures, for a reader who has not met it."""
 
 
 class Table(NamedTuple):
@@ -65,7 +86,10 @@ def figures(result: Evaluation) -> list[ShownFigure]:
             text, *ends = map(_rate, numbers)
         else:
             text, *ends = (fraction(number, result.sample_sizes[name]) for number in numbers)
-        shown.append(ShownFigure(name, titles[name], text, " to ".join(ends), _detail(result, name)))
+            if value > 0 and float(text) == 0:  # a few in a million are still not none
+                text = f"<{text[:-1]}1"
+        interval = " to ".join(ends)
+        shown.append(ShownFigure(name, titles[name], text, interval, _detail(result, name), _MEANINGS[name]))
     return shown
 
 
@@ -79,6 +103,18 @@ def _detail(result: Evaluation, name: str) -> str:
     if name in result.counts:
         return f"{result.counts[name].count:,} of {result.counts[name].total:,}"
     return ""
+
+
+def caught(found: int, incidents: int, false_alarms: int, normal_hours: float) -> str:
+    """Say what one threshold catches, and at what cost. A kind of video that is absent is not spoken of."""
+    parts = []
+    if incidents:
+        parts.append(f"{found:,} of {incidents:,} incidents found")
+    if normal_hours:
+        noun = "false alarm" if false_alarms == 1 else "false alarms"
+        per_hour = _rate(false_alarms / normal_hours)
+        parts.append(f"{false_alarms:,} {noun} in {duration(normal_hours)} ({per_hour} an hour)")
+    return "; ".join(parts)
 
 
 def too_few_videos(result: Evaluation) -> str:

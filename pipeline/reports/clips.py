@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import av
@@ -14,57 +14,52 @@ from ...data.files.ownership import claim_only
 from ...extract.video.isolation.pool import with_decoders
 from ...extract.video.isolation.process import DecoderProcess
 from ..detection.events import Event
-from .mp4 import frame_clock, mp4_writer, read_frames
+from .indexes import Indexes
+from .mp4 import Cut, frame_clock, read_frames, write_cuts
 from .reported_video import ReportedVideo
 
 log = logging.getLogger(__name__)
 
 _ENCODING = {"preset": "veryfast", "crf": "20"}
-Cuts = dict[tuple[int, int], Path]
-"""Where each range of frames goes. Events of two classes may share one."""
+Clips = dict[ReportedVideo, dict[Event, Path]]
+"""Where each event of each video is cut out to."""
 
 
-def write_clips(videos: Sequence[ReportedVideo], folder: Path, progress: bool) -> None:
+def write_clips(
+    videos: Sequence[ReportedVideo], folder: Path, progress: bool, indexes: Indexes | None = None
+) -> Clips:
     """Write each event as `folder/<id>.<start frame>-<end frame>.mp4`, encoded anew to start on its frame."""
     videos = [reported for reported in videos if reported.events]
-    clips = [(reported.video.id, _suffix(event)) for reported in videos for event in reported.events]
-    paths = result_paths(folder, clips)
-    jobs = []
+    names = [(reported.video.id, _suffix(event)) for reported in videos for event in reported.events]
+    paths = result_paths(folder, names)
+    clips = {}
     for reported in videos:
-        cuts = {(e.start_frame, e.end_frame): paths[reported.video.id, _suffix(e)] for e in reported.events}
-        jobs.append((reported, cuts))
+        clips[reported] = {event: paths[reported.video.id, _suffix(event)] for event in reported.events}
     claim_only(folder, "detect", [])  # a clip of the same name may be of a video that has since changed
     claim_only(folder, "detect", paths.values())
-    problems = with_decoders(_cut, jobs, "cut clips", progress)
+    cut = partial(_cut, clips=clips, indexes=indexes or Indexes())
+    problems = with_decoders(cut, videos, "cut clips", progress)
     failed = [f"{reported.video.id} ({why})" for reported, why in zip(videos, problems, strict=True) if why]
     if failed:
         log.warning("%d videos lack clips: %s", len(failed), some_of(failed))
+    return clips
 
 
 def _suffix(event: Event) -> str:
     return f".{event.start_frame}-{event.end_frame}.mp4"
 
 
-def _cut(job: tuple[ReportedVideo, Cuts], process: DecoderProcess) -> str | None:
-    """Write a video's clips and return any problem. It takes one pass, as some files cannot seek."""
-    reported, cuts = job
-    waiting = sorted(cuts, reverse=True)
-    writers = {}
+def _cut(reported: ReportedVideo, process: DecoderProcess, clips: Clips, indexes: Indexes) -> str | None:
+    """Write a video's clips and return any problem."""
     try:
-        index = process.index(reported.video.path)
+        index = indexes.of(reported.video.path, process)
         clock = frame_clock(reported, index)
-        wanted = np.unique(np.concatenate([np.arange(*frames) for frames in cuts]))
-        with ExitStack() as unfinished:
-            for number, pixels in read_frames(process, index, wanted):
-                while waiting and waiting[-1][0] == number:
-                    frames = waiting.pop()
-                    own = unfinished.enter_context(ExitStack())  # so that this file can be closed alone
-                    writers[frames] = own, own.enter_context(mp4_writer(cuts[frames], _ENCODING))
-                for (start, end), (own, write) in list(writers.items()):
-                    write(pixels, clock[number] - clock[start], clock[number + 1] - clock[start])
-                    if number == end - 1:
-                        own.close()
-                        del writers[start, end]
+        cuts = []
+        for event, path in clips[reported].items():
+            start, end = event.start_frame, event.end_frame
+            cuts.append(Cut(path, np.arange(start, end), clock[start : end + 1]))
+        wanted = np.unique(np.concatenate([cut.frame_numbers for cut in cuts]))
+        unreached = write_cuts(cuts, read_frames(process, index, wanted), _ENCODING)
     except (InputError, OSError, av.FFmpegError) as error:
         return str(error)
-    return "it is shorter than its features" if waiting else None
+    return "it is shorter than its features" if unreached else None

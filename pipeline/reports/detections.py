@@ -5,11 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ...data.errors import some_of
+from ...data.files.atomic import PathLike
 from ...data.files.names import result_paths
 from ...data.files.ownership import claim_only
+from ..detection.events import EventConfig
 from .captions import webvtt
-from .page import write_page
+from .clips import Clips
+from .indexes import Indexes
+from .ladder import build_ladder
+from .media import prepare_media
+from .page import MEDIA_FOLDER, PAGE_VIDEOS, write_page
 from .reported_video import ReportedVideo
+from .signature import signatures_of
+from .viewer_data import viewer_data
 
 log = logging.getLogger(__name__)
 
@@ -31,24 +39,33 @@ def write_curves(videos: Sequence[ReportedVideo], folder: Path, threshold: float
 def write_detection_page(
     videos: Sequence[ReportedVideo],
     folder: Path,
+    classes: Sequence[str],
+    config: EventConfig,
     threshold: float,
-    model: object,
+    *,
+    model: PathLike | None,
     failed: Mapping[str, str],
+    clips: Clips,
+    indexes: Indexes | None = None,
     progress: bool,
 ) -> None:
-    """Write the report of `detect` into `folder`."""
+    """Write the report of `detect` into `folder`. `classes` and `config` are the scorer's."""
+    # A brief event in a long video gives it a low score of its own, and must not push it off the page.
+    by_peak = sorted(videos, key=lambda reported: -reported.scores.scores.max())
+    kept = set(by_peak[:PAGE_VIDEOS])
+    listed = [reported for reported in videos if reported in kept]
+    signatures = signatures_of(by_peak[:PAGE_VIDEOS])
+    media = prepare_media(signatures, folder / MEDIA_FOLDER, "detect", progress, indexes)
+    ladder = build_ladder(listed, classes, config, threshold)
     write_page(
         folder,
         "detect",
-        videos,
-        threshold,
-        progress,
+        viewer_data(listed, folder, classes, threshold, ladder, signatures, media, clips),
         model=model,
         videos=len(videos),
         alarmed_videos=sum(bool(reported.events) for reported in videos),
         events=sum(len(reported.events) for reported in videos),
         duration_seconds=sum(reported.edge_seconds[-1] for reported in videos),
-        plotted_videos=PLOTTED_VIDEOS,
         failed=failed,
         damaged={reported.video.id: reported.damage for reported in videos if reported.damage},
     )

@@ -1,7 +1,8 @@
 """The one kind of video that every browser plays: 8-bit H.264 in MP4."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from ...extract.video.indexing.index import FrameIndex
 from ...extract.video.isolation.process import DecoderProcess
 from .reported_video import ReportedVideo
 
-CLOCK_TOLERANCE_SECONDS = 0.1
+_CLOCK_TOLERANCE_SECONDS = 0.1
 _TICKS_PER_SECOND = 3000  # whole at the usual frame rates, and a frame may still last a week
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for what swscale makes of RGB
 
@@ -58,6 +59,42 @@ def mp4_writer(path: Path, options: dict[str, str]) -> Iterator[Callable[[np.nda
         mux(None)
 
 
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """Some frames of a video that are to be a file of their own."""
+
+    path: Path
+    frame_numbers: np.ndarray
+    """(frames,), rising."""
+    edge_seconds: np.ndarray
+    """(frames + 1,): when each appears on the video's clock, then when the last one ends."""
+
+
+def write_cuts(
+    cuts: Sequence[Cut], frames: Iterable[tuple[int, np.ndarray]], options: dict[str, str]
+) -> list[Cut]:
+    """Encode the cuts from numbered `frames`, and return those that the video ends before.
+
+    It takes one pass, as some files cannot seek. Cuts may overlap.
+    """
+    waiting = sorted(cuts, key=lambda cut: -cut.frame_numbers[0])
+    writers = {}
+    with ExitStack() as unfinished:
+        for number, pixels in frames:
+            while waiting and waiting[-1].frame_numbers[0] == number:
+                cut = waiting.pop()
+                own = unfinished.enter_context(ExitStack())  # so that this file can be closed alone
+                writers[cut] = own, own.enter_context(mp4_writer(cut.path, options))
+            for cut, (own, write) in list(writers.items()):
+                place = np.searchsorted(cut.frame_numbers, number)
+                if cut.frame_numbers[place] == number:
+                    write(pixels, *(cut.edge_seconds[place : place + 2] - cut.edge_seconds[0]))
+                if cut.frame_numbers[-1] == number:
+                    own.close()
+                    del writers[cut]
+    return waiting
+
+
 def read_frames(
     process: DecoderProcess, index: FrameIndex, frame_numbers: np.ndarray, long_side: int | None = None
 ) -> Iterator[tuple[int, np.ndarray]]:
@@ -87,24 +124,8 @@ def frame_clock(reported: ReportedVideo, index: FrameIndex) -> np.ndarray:
     The index knows every frame's time, but may be only a forecast, and imported features may disagree.
     """
     frame_count = reported.scores.timeline.frame_count
-    if index.frame_count == frame_count and _agree(
-        index.edge_seconds[reported.edge_frames], reported.edge_seconds
+    if index.frame_count == frame_count and np.allclose(
+        index.edge_seconds[reported.edge_frames], reported.edge_seconds, rtol=0, atol=_CLOCK_TOLERANCE_SECONDS
     ):
         return index.edge_seconds
     return reported.seconds_at(np.arange(frame_count + 1))
-
-
-def plays_in_browsers(index: FrameIndex, clock_seconds: np.ndarray) -> bool:
-    """Return whether the file is of this kind, and a browser would show its frames at `clock_seconds`."""
-    if index.packets is None or not index.plain or (index.container, index.codec) != ("mp4", "h264"):
-        return False
-    # Browsers count from timestamp zero, where other players count from the file's first timestamp.
-    pts = index.packets.pts[index.packets.packet_of_frame]
-    tick_seconds = (index.edge_seconds[-2] - index.edge_seconds[0]) / max(pts[-1] - pts[0], 1)
-    seconds = pts * tick_seconds
-    common = min(len(seconds), len(clock_seconds) - 1)
-    return _agree(seconds[:common], clock_seconds[:common])
-
-
-def _agree(seconds: np.ndarray, other_seconds: np.ndarray) -> bool:
-    return np.allclose(seconds, other_seconds, rtol=0, atol=CLOCK_TOLERANCE_SECONDS)

@@ -30,8 +30,6 @@ class ReportedVideo:
     scores: VideoScores
     events: Sequence[Event] = ()
     damage: str | None = None
-    group: str = ""
-    """The heading that the page lists it under."""
     note: str = ""
     focus: Truth | None = None
     """The part that it is shown for; by default, all of it."""
@@ -43,6 +41,7 @@ class ReportedVideo:
 
     @cached_property
     def truth(self) -> list[Truth]:
+        """The annotated events that begin inside the video."""
         timeline = self.scores.timeline
         ranges = timeline.frame_ranges(self.video.events)
         return [
@@ -61,6 +60,7 @@ class ReportedVideo:
 
     @cached_property
     def edge_frames(self) -> np.ndarray:
+        """(snippets + 1,): each snippet's first frame, then the frame count."""
         return self.scores.timeline.frame_edges
 
     @cached_property
@@ -81,6 +81,11 @@ class ReportedVideo:
         first = np.searchsorted(self.edge_frames, start, side="right") - 1
         snippet = first + self.scores.scores[first : np.searchsorted(self.edge_frames, end)].argmax()
         return max(int(self.edge_frames[snippet]), start), float(self.scores.scores[snippet])
+
+    def peak_seconds(self, part: Event | Truth | None = None) -> float:
+        """Return when `part`, or the video, first has its highest score."""
+        frame, _ = self.peak(part)
+        return float(self.seconds_at([frame])[0])
 
     def strongest(self, count: int) -> list[Event]:
         """Return the `count` events with the highest peaks, the highest first."""

@@ -82,7 +82,7 @@ def test_every_output_keeps_awkward_names_apart(tmp_path, tiny, caplog):
         assert len(list((out / folder).rglob(f"*.{suffix}"))) == count
     assert all((out / f"captions/{name}.vtt").exists() for name in NAMES if len(os.fsencode(name)) < 200)
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert "caf%E9.mp4" in page
+    assert "clips/fire/caf%E9.mp4." in page
     assert '"problem":' not in page
     with np.load(out / "scores.npz") as arrays:
         assert len(arrays["fire/caf\\udce9.mp4"]) == 20

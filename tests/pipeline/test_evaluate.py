@@ -208,7 +208,7 @@ def test_times_follow_the_stated_rate_where_no_file_gives_one(tmp_path, name):
     scores = {"a.mp4": np.repeat([0, 1, 0], [10, 15, 25])}
     result = evaluate_scores(tmp_path, [stated], scores, output=tmp_path / "out")
     assert (result.auc, result.positive_frames) == (1, 15)
-    assert '"span":[1.0,2.5]' in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert '"truth":[[1.0,2.5,' in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
 def test_times_in_an_absent_video_without_a_rate_are_refused(tmp_path):

@@ -7,9 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from helpers.reports import page_data, subject, write_page
 from helpers.videos import turned, write_video
 from PIL import Image
-from test_reports import browser, page_data, subject, visit, write_page  # noqa: F401 (two are fixtures)
 
 WHITE = [np.full((64, 128, 3), 255, np.uint8)] * 20
 
@@ -27,12 +27,12 @@ def report(folder, path, **area):
     ("name", "settings", "aspect"),
     [("turned.mp4", {"tag": turned(1)}, 0.5), ("wide.avi", {"tag": wide_pixels, "codec": "mpeg4"}, 4)],
 )
-def test_the_overlay_follows_the_picture(visit, tmp_path, name, settings, aspect):  # noqa: F811
+def test_the_overlay_follows_the_picture(visit, tmp_path, name, settings, aspect):
     report(tmp_path, write_video(tmp_path / name, WHITE, **settings), ignore="0.5,0.25,1,0.75")
     tab = visit(tmp_path)
     for window_width in (1300, 600):
         tab.set_viewport_size({"width": window_width, "height": 800})
-        drawn = tab.locator("#watched .ignored").evaluate("path => path.getBoundingClientRect().toJSON()")
+        drawn = tab.locator("#overlay .ignored").evaluate("path => path.getBoundingClientRect().toJSON()")
         player = tab.locator("#player").bounding_box()
         width = min(player["width"], player["height"] * aspect)
         height = width / aspect
@@ -46,7 +46,7 @@ def test_thumbnails_are_dark_where_nothing_was_watched(tmp_path):
 
     def bright_quarters(**area):
         report(tmp_path, path, **area)
-        url = page_data(tmp_path)["videos"][0]["stills"]["0"]
+        url = page_data(tmp_path)["videos"][0]["stills"][0][1]
         still = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
         return (np.array(still.convert("L").resize((2, 2), Image.Resampling.BOX)) > 200).tolist()
 

@@ -2,10 +2,8 @@
 
 import csv
 import io
-import json
 import os
 import re
-import shutil
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -13,14 +11,26 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from helpers.reports import (
+    ODD_CLASS,
+    ODD_NAME,
+    choose,
+    click_timeline,
+    frame_on_screen,
+    page_data,
+    playhead_seconds,
+    slide_to,
+    subject,
+    write_page,
+)
 from helpers.stores import labelled_store
 from helpers.videos import numbered_frame, plain_decode, shown_numbers, write_video
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from lasvad.data import InputError, Timeline, Video, read_dataset
+from lasvad.data import InputError, Video, read_dataset
 from lasvad.data.datasets.video import Interval
 from lasvad.data.files.ownership import claim_folder, remove_stale
 from lasvad.extract import extract
@@ -29,16 +39,13 @@ from lasvad.extract.video.isolation.process import DecoderProcess
 from lasvad.extract.video.timing import frame_times
 from lasvad.pipeline import Event, detect, evaluate
 from lasvad.pipeline.detection.scorers.base import Scorer
-from lasvad.pipeline.detection.video_scores import VideoScores
-from lasvad.pipeline.reports import detections, media, page
+from lasvad.pipeline.evaluation import wording
+from lasvad.pipeline.reports import detections, previews
 from lasvad.pipeline.reports.captions import webvtt
 from lasvad.pipeline.reports.clips import write_clips
 from lasvad.pipeline.reports.mp4 import read_frames
 from lasvad.pipeline.reports.plots import CurvePlotter
-from lasvad.pipeline.reports.reported_video import ReportedVideo
 
-ODD_NAME = "=<script>alert(1) \"q' #1 50%20 a?b --> $x^$ {{7}} 火事 пожар.mp4"
-ODD_CLASS = "</script><img src=x onerror=alert(1)> --> $\\bad$ & 火"
 VARIABLE_MILLISECONDS = np.cumsum([0, *[20] * 50, *[100] * 49]).tolist()
 UNPLAYABLE = {
     "mpeg4.avi": {"codec": "mpeg4"},
@@ -50,86 +57,6 @@ UNPLAYABLE = {
     "variable.mkv": {"pts": VARIABLE_MILLISECONDS},
     "late-start.mp4": {"pts": list(range(3000, 7000, 40))},
 }
-
-
-@pytest.fixture(scope="module")
-def browser():
-    executable = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if not executable:
-        if os.environ.get("LASVAD_REQUIRE_BROWSER"):
-            pytest.fail("LASVAD_REQUIRE_BROWSER is set, but no chromium is on PATH")
-        pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a folder's report. Any error, dialog or request beyond the disk fails the test."""
-    tab, trouble = browser.new_page(), []
-    tab.set_default_timeout(15_000)
-    tab.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    tab.on("pageerror", lambda error: trouble.append(error))
-    tab.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    tab.on(
-        "request", lambda request: request.url.startswith(("file:", "data:")) or trouble.append(request.url)
-    )
-
-    def open_report(folder):
-        tab.goto((folder / "report.html").as_uri())
-        return tab
-
-    yield open_report
-    tab.close()
-    assert not trouble
-
-
-def choose(tab, video_id):
-    tab.locator("#list").get_by_title(video_id, exact=True).click()
-
-
-def click_timeline(tab, fraction):
-    width = tab.locator("#timeline").bounding_box()["width"]
-    tab.click("#timeline", position={"x": fraction * width, "y": 90})
-
-
-def playhead_seconds(tab):
-    return float(tab.get_attribute("#timeline", "aria-valuenow"))
-
-
-def frame_on_screen(tab):
-    """The number that the player shows, and its time."""
-    tab.wait_for_function("() => player.readyState >= 2 && !player.seeking")
-    shot = tab.locator("#player").screenshot(
-        style="video { width: 96px !important; height: 64px !important; "
-        "object-fit: fill; margin: 20px } video::-webkit-media-controls { display: none !important }"
-    )
-    pixels = np.array(Image.open(io.BytesIO(shot)).convert("RGB"))
-    return shown_numbers(pixels.transpose(2, 0, 1)[None])[0], tab.evaluate("player.currentTime")
-
-
-def page_data(folder):
-    return json.loads(
-        re.search(r'type="application/json">(.*?)</script>', (folder / "report.html").read_text())[1]
-    )
-
-
-def subject(path, edge_seconds, *ranges, label="fire", **fields):
-    """Scores that are high in `ranges` of frames, with an event for each."""
-    timeline = Timeline.strided(edge_seconds, 16)
-    scores = np.full(len(timeline), 0.1, np.float32)
-    for start, end in ranges:
-        scores[start // 16 : -(-end // 16)] = 0.9
-    events = [Event(label, *edge_seconds[[start, end]], start, end, 0.8, 0.9) for start, end in ranges]
-    return ReportedVideo(
-        Video(path.name, path), VideoScores(path.name, timeline, scores, None, **fields), events
-    )
-
-
-def write_page(folder, subjects):
-    detections.write_detection_page(subjects, folder, 0.5, "run", {}, progress=False)
 
 
 @pytest.fixture(scope="module")
@@ -172,10 +99,13 @@ def test_detects_page_plays_seeks_and_keeps_names_as_text(footage, tmp_path, vis
     videos, options = footage
     result = detect(videos, tmp_path, **options)
     tab = visit(tmp_path)
+    tab.click("[data-tab=videos]")
     assert tab.locator("#list bdi").all_text_contents() == list(result.videos)
     assert tab.locator("#list img").count() == 3
     expect(tab.locator(".notice")).to_contain_text("weaker than a trained model")
     assert tab.locator("#problems b").all_text_contents() == ["<b>broken.mp4", "cut.avi"]
+    assert videos[0].path.parent.name not in tab.inner_text("body")
+    assert str(tmp_path.parent) not in (tmp_path / "report.html").read_text()
 
     choose(tab, ODD_NAME)
     assert tab.text_content("#name") == ODD_NAME
@@ -183,16 +113,13 @@ def test_detects_page_plays_seeks_and_keeps_names_as_text(footage, tmp_path, vis
     assert tab.get_attribute(".lane.truth span", "style") == "left:25%;width:25%"
     click_timeline(tab, 0.755)
     assert frame_on_screen(tab) == (75, pytest.approx(3.02, abs=0.02))
-    assert "report-media" not in tab.evaluate("player.currentSrc")
     tab.keyboard.press("ArrowLeft")
     assert frame_on_screen(tab)[0] == 50
-    tab.locator("#events button").first.click()
-    assert frame_on_screen(tab)[0] == 25
-    tab.keyboard.press("Space")
-    tab.wait_for_function("() => parseFloat(playhead.style.left) > 30")
+    tab.click(".lane.truth span")
+    tab.wait_for_function("() => state.now > 1.9 && player.paused")
+    assert playhead_seconds(tab) == pytest.approx(2, abs=0.01)
     tab.fill("#filter", "B.AVI")
     expect(tab.locator("#list .row:visible")).to_have_count(1)
-    tab.locator("#list .row:visible").click()
     assert tab.text_content("#name") == "../up/b.avi"
 
     rows = list(csv.DictReader((tmp_path / "events.csv").read_text().splitlines()))
@@ -201,7 +128,7 @@ def test_detects_page_plays_seeks_and_keeps_names_as_text(footage, tmp_path, vis
 
 def test_the_player_shows_every_format_on_the_clock_of_its_events(formats, tmp_path, visit):
     write_page(tmp_path, [subject(path, times, (32, 64)) for path, times in formats.items()])
-    tab = visit(tmp_path)
+    tab = visit(tmp_path, "#list=videos")
     for path, times in formats.items():
         choose(tab, path.name)
         click_timeline(tab, 0.7)
@@ -209,28 +136,32 @@ def test_the_player_shows_every_format_on_the_clock_of_its_events(formats, tmp_p
         assert seconds == pytest.approx(0.7 * times[-1], abs=0.02), path.name
         assert 0 <= seconds - times[number] < 0.23, path.name
         assert tab.evaluate("player.duration") == pytest.approx(times[-1], abs=0.11), path.name
-        assert ("report-media" in tab.evaluate("player.currentSrc")) == (path.name != "plain.mp4"), path.name
 
 
 @pytest.mark.parametrize("name", ["long.avi", "long.mkv"])
 def test_a_long_videos_preview_holds_its_events_at_their_own_times(name, tmp_path, visit):
     path = write_video(tmp_path / name, 1000, fps=1, codec="mpeg4" if name == "long.avi" else "libx264")
     write_page(tmp_path, [subject(path, np.arange(1001.0), (160, 176), (800, 816))])
-    (preview,) = tmp_path.glob("report-media/*.mp4")
-    numbers = shown_numbers(plain_decode(preview))
-    assert {*range(160, 176), *range(800, 816)} <= set(numbers)
-    assert len(numbers) <= media.PREVIEW_SECONDS + 1
+    numbers = [n for each in tmp_path.glob("report-media/*.mp4") for n in shown_numbers(plain_decode(each))]
+    assert {*range(158, 176), *range(798, 816)} <= set(numbers)
+    assert len(numbers) <= 2 * previews.EVENT_SECONDS + previews.CONTEXT_SECONDS
     tab = visit(tmp_path)
-    tab.keyboard.press("n")
-    assert frame_on_screen(tab) == (800, pytest.approx(800, abs=0.01))
+    click_timeline(tab, 0.8055)
+    assert frame_on_screen(tab) == (805, pytest.approx(805.5, abs=0.5))
     click_timeline(tab, 0.5)
-    expect(tab.locator("#message")).to_contain_text("only the stretches")
+    expect(tab.locator("#message")).to_contain_text("no footage of this moment")
+    expect(tab.locator("#player")).to_be_hidden()
     tab.keyboard.press("Space")
-    tab.wait_for_function("() => player.currentTime > 790")
+    tab.wait_for_function("() => state.now > 790 && player.currentTime > 0.05")
     tab.keyboard.press("Space")
     tab.keyboard.press("+")
     click_timeline(tab, 0.2)
     assert playhead_seconds(tab) == pytest.approx(600, abs=2)
+    for _ in range(4):
+        tab.keyboard.press("+")
+    # Zoomed far from any thumbnail, the nearest are shown, and say that they are of another moment.
+    assert tab.locator(".strip img").count() == tab.locator(".strip div").count() > 5
+    assert tab.locator(".strip .far").count() > 0
 
 
 def test_clips_hold_exactly_their_events_frames_upright(formats, tmp_path):
@@ -283,7 +214,11 @@ def test_media_is_made_again_only_for_a_changed_video(tmp_path, monkeypatch):
     assert sorted(opened) == ["a.avi", "b.avi", "b.avi"]
     assert after[0] == before[0]
     assert "No preview could be made" in after[1]["problem"]
-    assert list(tmp_path.glob("report-media/*.mp4")) == [tmp_path / after[0]["sources"][0]]
+    assert list(tmp_path.glob("report-media/*.mp4")) == [tmp_path / after[0]["pieces"][0][2]]
+
+    opened.clear()
+    write_page(tmp_path / "with-clips", subjects[:1], clips=True)
+    assert opened == ["a.avi"]
 
 
 def test_a_second_detect_removes_its_own_stale_files_and_no_others(footage, tmp_path):
@@ -337,21 +272,18 @@ def test_attention_and_clusters_reach_the_table_and_the_timeline(tiny, tmp_path,
 
 
 def test_large_inputs_are_bounded_and_keep_their_peaks(tmp_path, monkeypatch, visit):
-    monkeypatch.setattr(page, "PAGE_VIDEOS", 60)
+    monkeypatch.setattr(detections, "PAGE_VIDEOS", 60)
     monkeypatch.setattr(detections, "PLOTTED_VIDEOS", 2)
     long = subject(tmp_path / "long.mp4", np.arange(1_000_001) / 30, (500_016, 500_032))
     rest = [subject(tmp_path / f"{number}.mp4", np.arange(41) / 25) for number in range(70)]
-    write_video(rest[55].video.path)
-    write_page(tmp_path, [long, *rest])
+    write_page(tmp_path, [*rest, long])
     detections.write_curves([long, *rest], tmp_path / "curves", 0.5)
     assert len(list(tmp_path.glob("curves/*.png"))) == 2
-    assert (tmp_path / "report.html").stat().st_size < 200_000
-    assert max(page_data(tmp_path)["videos"][0]["scores"]) == 900
+    assert (tmp_path / "report.html").stat().st_size < 350_000
+    assert max(page_data(tmp_path)["videos"][-1]["scores"]) == 900
     tab = visit(tmp_path)
     expect(tab.locator("footer")).to_contain_text("lists the first 60")
-    choose(tab, "55.mp4")  # past those that are decoded, the browser is left to try
-    click_timeline(tab, 0.51)
-    assert frame_on_screen(tab)[0] == 20
+    expect(tab.locator("#name")).to_have_text("long.mp4")
 
 
 def test_a_plot_shows_one_snippets_peak_and_nothing_of_the_plot_before():
@@ -376,15 +308,6 @@ def test_a_caption_is_one_cue_whatever_its_class(label, seconds):
     assert np.array(parts, float) @ [3600, 60, 1] == pytest.approx(seconds, abs=0.00051)
 
 
-@given(frame_count=st.integers(1, 200_000), seed=st.integers(0, 99))
-def test_a_preview_is_bounded_and_holds_the_highest_score(frame_count, seed):
-    own = subject(Path("v"), np.arange(frame_count + 1) / 25)
-    own.scores.scores[:] = np.random.default_rng(seed).random(len(own.scores.scores))
-    stretches = np.array(media.preview_stretches(own))
-    assert np.diff(stretches).sum() == pytest.approx(min(frame_count / 25, media.PREVIEW_SECONDS), abs=5)
-    assert any(start <= own.scores.scores.argmax() * 16 / 25 < end for start, end in stretches)
-
-
 def test_evaluates_page_for_a_file_of_scores(tmp_path, visit):
     # With a `frames` column, the figures never learn this video's true rate and length.
     missed = write_video(tmp_path / "missed.mp4", 90, fps=10)
@@ -400,14 +323,17 @@ def test_evaluates_page_for_a_file_of_scores(tmp_path, visit):
     result = evaluate(videos, tmp_path, scores=tmp_path / "s.npz")
     tab = visit(tmp_path)
     low, high = result.intervals["auc"]
-    assert tab.inner_text("#auc dd").split("\n") == [f"{result.auc:.2f}", f"{low:.2f} to {high:.2f}"]
+    assert tab.inner_text("#auc dd").split("\n") == [f"{result.auc:.2f}", f"likely {low:.2f} to {high:.2f}"]
+    assert all(map(str.strip, tab.locator(".figures .meaning").all_text_contents()))
+    assert tmp_path.name not in tab.inner_text("body")
+    expect(tab.locator("#ladder")).to_be_hidden()
     expect(tab.locator("#too-few")).to_contain_text("Too few videos")
     assert tab.locator("figcaption").all_text_contents() == [
         "ROC, over frames",
         "Precision-recall, over frames",
     ]
     assert tab.text_content("#class-table tbody th") == ODD_CLASS
-    listed = ["Worst misses", "missed.mp4", "found", "Worst false alarms", "noisy", "quiet"]
+    listed = ["Lowest anomalous videos", "missed.mp4", "found", "Highest normal videos", "noisy", "quiet"]
     assert tab.locator("#list h3, #list bdi").all_text_contents() == listed
     assert frame_on_screen(tab) == (60, pytest.approx(6, abs=0.01))
     click_timeline(tab, 0.155)
@@ -434,12 +360,48 @@ def test_evaluates_page_for_features_without_videos_or_events(tiny, tmp_path, vi
     expect(tab.locator(".lane.event").first).to_be_visible()
 
 
-def test_a_video_on_another_drive_is_found_by_its_whole_path(tmp_path, monkeypatch):
-    def across_drives(path, start):
-        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+def test_evaluates_slider_says_what_evaluate_would_and_keeps_right_answers_from_the_misses(tmp_path, visit):
+    def scores(*parts):
+        values = np.full(900, 0.01)
+        for start, end, score in parts:
+            values[start:end] = score
+        return values
 
-    path = write_video(tmp_path / "a.mp4", 40)
-    with monkeypatch.context() as patch:
-        patch.setattr(os.path, "relpath", across_drives)
-        write_page(tmp_path / "out", [subject(path, np.arange(41) / 25)])
-    assert page_data(tmp_path / "out")["videos"][0]["sources"] == [path.resolve().as_uri()]
+    # The incident in "held" raises no alarm at 0.5, but the event before it reaches into it.
+    table = {
+        "held": scores((80, 100, 0.9), (100, 150, 0.3)),
+        "weak": scores((100, 150, 0.42)),
+        "noisy": scores((100, 110, 0.47), (600, 610, 0.72)),
+        "quiet": scores(),
+    }
+    np.savez(tmp_path / "s.npz", **table)
+    videos = [Video(name, tmp_path / name, (), frame_count=900, fps=30) for name in table]
+    videos[:2] = [replace(video, labels=("fire",), events=(Interval(100, 150),)) for video in videos[:2]]
+    evaluate(videos, tmp_path, scores=tmp_path / "s.npz", resamples=0)
+    tab = visit(tmp_path)
+    expect(tab.locator("#raised")).to_contain_text("Move the slider")
+    misses, alarms, right = "Worst misses", "Worst false alarms", "Closest calls"
+    for threshold, listed in {
+        0.4: [alarms, "noisy", right, "held", "weak", "quiet"],
+        0.5: [misses, "weak", alarms, "noisy", right, "held", "quiet"],
+        0.95: [misses, "held", "weak", right, "noisy", "quiet"],
+    }.items():
+        slide_to(tab, threshold)
+        assert tab.locator("#list h3, #list bdi").all_text_contents() == listed
+        result = evaluate(videos, scores=tmp_path / "s.npz", threshold=threshold, resamples=0)
+        found = result.counts["incident_recall"].count
+        expect(tab.locator("#raised")).to_contain_text(
+            f"{found} of 2 incidents found; {result.false_alarms} false"
+        )
+
+    evaluate(videos, tmp_path, scores=tmp_path / "s.npz", threshold=0.5, resamples=0)
+    assert [video["id"] for video in page_data(tmp_path)["videos"]][:2] == ["weak", "held"]
+
+
+def test_a_few_normal_frames_above_a_half_are_not_printed_as_none(tmp_path):
+    np.savez(tmp_path / "s.npz", quiet=np.append(np.zeros(9999), 0.9))
+    result = evaluate(
+        [Video("quiet", tmp_path / "quiet", (), fps=30)], scores=tmp_path / "s.npz", resamples=0
+    )
+    (figure,) = wording.figures(result)
+    assert (figure.title, figure.value) == ("normal frames above 0.5", "<0.01")
