@@ -1,4 +1,9 @@
-"""The layout of a snippet's motion: a grid over the watched area, with a few values in each cell."""
+"""The definition of a snippet's motion: a grid over the watched area, with a few values in each cell."""
+
+GAP_SECONDS = 0.18
+"""A snippet's first frame is compared with the first that comes at least this much later."""
+MOST_GAP_SECONDS = 1.01
+"""Between frames that are further apart nothing can be followed, and the motion is zero."""
 
 MOTION_SHAPE = (12, 12, 5)
 """Rows, columns and values. docs/recipes.md describes the values, whose places follow."""

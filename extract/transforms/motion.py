@@ -10,16 +10,12 @@ import cv2
 import numpy as np
 from torch import Tensor
 
-from ...data.store.motion import MOTION_SHAPE
+from ...data.store.motion import GAP_SECONDS, MOST_GAP_SECONDS, MOTION_SHAPE
 from ..video.frame_batch import DecodedFrames, Geometry
 from . import resize
 from .selection import frames_where
 from .watching import BLANK_LEVEL
 
-GAP_SECONDS = 0.18
-"""A snippet's first frame is compared with the first that comes at least this much later."""
-MOST_GAP_SECONDS = 1.01
-"""Between frames that are further apart nothing can be followed, and the motion is zero."""
 
 _THUMBNAIL_SIDE = 96
 _LEAST_SOURCE_SIDE = 4 * _THUMBNAIL_SIDE  # a larger frame is thinned out before it is averaged
