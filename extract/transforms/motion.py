@@ -16,7 +16,6 @@ from . import resize
 from .selection import frames_where
 from .watching import BLANK_LEVEL
 
-
 _THUMBNAIL_SIDE = 96
 _LEAST_SOURCE_SIDE = 4 * _THUMBNAIL_SIDE  # a larger frame is thinned out before it is averaged
 _NOISE_LEVELS = 4

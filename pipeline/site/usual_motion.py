@@ -1,0 +1,93 @@
+"""What a motion grid says of a camera: how its picture is laid out, and how fast things usually go where.
+
+Motion is (snippets, rows, columns, values) throughout, as `data/store/motion.py` defines it.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from ...data.store.motion import BRIGHTNESS, MOTION_SHAPE, SPEED, UNEXPLAINED, VELOCITY
+
+_ANGLES = np.arange(8) * np.pi / 4
+_DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
+_SLIGHT_SPEED = 0.01  # in pictures a second; slower is noise
+_SLIGHT_UNEXPLAINED = 0.1
+_NEIGHBOURHOOD_CELLS = 0.5
+_PRIOR_WEIGHT = 5.0
+_AMOUNT_FLOOR = 1.0
+
+MOMENTS_SHAPE = (2, *MOTION_SHAPE[:2], len(_ANGLES) + 2)
+
+_DARK_BRIGHTNESS = 0.1  # added before the log, so that noise in the dark is no edge
+_EDGE_CONTRAST = 0.08
+_LIGHT_WEIGHT = 8.0
+_SLIGHT_BRIGHTNESS = 0.02
+_BOX_SHARE = 0.5
+
+
+def layouts(motion: np.ndarray) -> np.ndarray:
+    """Describe each picture by its edges between cells, from -1 to 1, and its light: (snippets, values)."""
+    log_brightness = np.log(motion[..., BRIGHTNESS].astype(np.float32) + _DARK_BRIGHTNESS)
+    steps = [np.diff(log_brightness, axis=axis).reshape(len(motion), -1) for axis in (1, 2)]
+    return np.tanh(np.hstack(steps) / _EDGE_CONTRAST)
+
+
+def has_movement(motion: np.ndarray) -> np.ndarray:
+    """Say whether anything moves in each snippet, (snippets,)."""
+    return motion[..., SPEED].max(axis=(1, 2)) > _SLIGHT_SPEED
+
+
+def amounts(motion: np.ndarray) -> np.ndarray:
+    """Give each cell its velocity in eight directions, its speed and its unexplained change.
+
+    None is negative, and 1 is about the least that is not noise. The shape is (snippets, rows, columns, 10).
+    """
+    motion = motion.astype(np.float32)
+    along = np.maximum(motion[..., VELOCITY] @ _DIRECTIONS, 0) / _SLIGHT_SPEED
+    others = motion[..., [SPEED, UNEXPLAINED]] / np.float32([_SLIGHT_SPEED, _SLIGHT_UNEXPLAINED])
+    return np.concatenate([along, others], axis=-1)
+
+
+def moments(motion: np.ndarray) -> np.ndarray:
+    """Sum the amounts and their squares over the snippets, to `MOMENTS_SHAPE`. Such sums can be added."""
+    own = amounts(motion)
+    return np.stack([own.sum(axis=0), (own * own).sum(axis=0)])
+
+
+def usual_amounts(sums: np.ndarray) -> np.ndarray:
+    """Turn summed `moments` into each cell's usual amounts, (rows, columns, 10).
+
+    Each is a mean in which an amount is its own weight, so hours of an empty scene do not lower it.
+    """
+    first, second = ndimage.gaussian_filter(sums, _NEIGHBOURHOOD_CELLS, axes=(1, 2), mode="nearest")
+    return (second / (first + _PRIOR_WEIGHT) + _AMOUNT_FLOOR).astype(np.float32)
+
+
+def excess(motion: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Say how many times its usual amount each cell reaches at most, (snippets, rows, columns)."""
+    return (amounts(motion) / usual).max(axis=-1)
+
+
+def odd_brightness(motion: np.ndarray, known_motion: np.ndarray) -> np.ndarray:
+    """Say by how many of its usual deviations each cell's brightness is off, (snippets, rows, columns)."""
+    known = known_motion[..., BRIGHTNESS].astype(np.float32)
+    offsets = motion[..., BRIGHTNESS] - np.median(known, axis=0)
+    offsets -= np.median(offsets, axis=(1, 2), keepdims=True)  # the light of the whole picture
+    return np.abs(offsets) / (known.std(axis=0) + _SLIGHT_BRIGHTNESS)
+
+
+def boxes_around_peaks(cells: np.ndarray) -> np.ndarray:
+    """Box each grid's highest cell and those joined to it that are half as high.
+
+    Maps (snippets, rows, columns) to left, top, right and bottom as fractions, (snippets, 4).
+    """
+    count, rows, columns = cells.shape
+    peaks = cells.reshape(count, -1).argmax(axis=1)
+    is_high = cells >= _BOX_SHARE * cells.max(axis=(1, 2), keepdims=True)
+    within_a_snippet = np.pad(np.ones((1, 3, 3)), ((1, 1), (0, 0), (0, 0)))
+    regions, _ = ndimage.label(is_high, within_a_snippet)
+    inside = regions == regions.reshape(count, -1)[np.arange(count), peaks][:, None, None]
+    across, down = inside.any(axis=1), inside.any(axis=2)
+    left, top = across.argmax(axis=1) / columns, down.argmax(axis=1) / rows
+    right, bottom = 1 - across[:, ::-1].argmax(axis=1) / columns, 1 - down[:, ::-1].argmax(axis=1) / rows
+    return np.stack([left, top, right, bottom], axis=1)
