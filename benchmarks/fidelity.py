@@ -16,7 +16,7 @@ from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.transforms.preprocess import crop
 from lasvad.extract.transforms.resize import pillow_in_floats
 from lasvad.extract.video.colour.nv12 import nv12_to_rgb
-from lasvad.models.accel.vit import InferenceViT
+from lasvad.models.accel.vit import InferenceViT, ViTShape
 
 
 def as_on_a_gpu(frame: av.VideoFrame) -> torch.Tensor:
@@ -36,7 +36,9 @@ def main() -> None:
     model, _, transform = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", pretrained="openai")
     model.eval().requires_grad_(False)
     encoder = FeatureExtractor(load_recipe("clip"), device="cpu")
-    half = InferenceViT(model.visual, torch.device("cpu"), torch.float16)
+    half = InferenceViT(
+        model.visual.state_dict(), ViTShape.of(model.visual), torch.device("cpu"), torch.float16
+    )
     cosines: dict[str, list[torch.Tensor]] = {
         "CPU path": [],
         "GPU's colour and resize": [],

@@ -1,5 +1,6 @@
 """Which devices to use. Their names are checked without importing torch."""
 
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,14 @@ def resolve_devices(text: "str | torch.device" = "auto") -> list["torch.device"]
 def resolve_device(text: "str | torch.device" = "auto") -> "torch.device":
     """Return the first device that `text` names, for work that is not shared out."""
     return resolve_devices(text)[0]
+
+
+def wants_float32() -> bool:
+    """Say whether `LASVAD_PRECISION` asks for encoders to run in float32 on every device."""
+    precision = os.environ.get("LASVAD_PRECISION", "").strip().lower() or "auto"
+    if precision not in ("auto", "float32"):
+        raise InputError(f"LASVAD_PRECISION is '{precision}'; set it to float32 or auto")
+    return precision == "float32"
 
 
 def make_current(device: "torch.device") -> None:

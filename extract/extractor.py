@@ -3,8 +3,8 @@
 import copy
 import logging
 import os
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,23 +15,31 @@ from torch.nn import functional
 from ..data.errors import InputError
 from ..data.files.atomic import PathLike
 from ..data.store.spec import FeatureSpec
-from ..models.encoders.base import CLIP_TEXT_TEMPERATURE, Encoder, Network
+from ..data.versions import installed_version
+from ..models.accel.precision import drawn_clips, has_native_bfloat16, shortfall_of
+from ..models.encoders.base import CLIP_TEXT_TEMPERATURE, Encoder, ImageTower, Network
 from ..models.encoders.registry import find_encoder
 from ..models.encoders.trainable import SplitNetwork
-from ..models.weights.checkpoints import file_sha256
-from .devices import resolve_device
+from .cache import remembered
+from .devices import resolve_device, wants_float32
 from .recipe import Recipe, load_recipe, weights_errors
-from .weights import fetch, identified
+from .weights import identified, verified_file
 
 log = logging.getLogger(__name__)
 
 _BATCH_FRAMES = {"cpu": 4, "cuda": 256}  # a CPU batch is for one core
 _CUDA_BATCH_CLIPS = 32
-_LOADED_ON_DEMAND = ("_network", "_text_tower")
+_LOADED_ON_DEMAND = ("_network", "_encoder", "_text_tower")
+_LIBRARIES = ("lasvad", "torch", "open_clip_torch", "timm", "transformers")
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+@cache
+def _versions() -> list[str | None]:
+    return [installed_version(library) for library in _LIBRARIES]
 
 
 class FeatureExtractor:
@@ -45,13 +53,14 @@ class FeatureExtractor:
         self.batch_size = max(_BATCH_FRAMES[self.device.type] // recipe.clip_frames, 1)
         if self.device.type == "cuda":
             self.batch_size = max(self.batch_size, _CUDA_BATCH_CLIPS)
-        self.dtype = torch.float16 if self.device.type == "cuda" else torch.float32
+        self._wants_float32 = wants_float32()
         with weights_errors():
             self.recipe, self._weights = identified(recipe, weights)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave the network out of a pickle. The copy loads it again from the file."""
-        return {name: value for name, value in vars(self).items() if name not in _LOADED_ON_DEMAND}
+        """Leave the network out of a pickle. The copy loads it again, perhaps on another kind of CPU."""
+        left_out = {*_LOADED_ON_DEMAND, "dtype"}
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
@@ -71,7 +80,9 @@ class FeatureExtractor:
         # The first edition of the scoring gave every tower CLIP's, and a borrowed tower is CLIP's.
         if self.recipe.zero_shot == 1 or not self.has_text_tower:
             return CLIP_TEXT_TEMPERATURE
-        return self._text_tower.text_temperature
+        if self._outline is None:
+            return self._encoder.text_temperature
+        return self._remembered("text temperature", lambda: self._encoder.text_temperature)
 
     @property
     def finetune_learning_rate(self) -> float:
@@ -87,15 +98,7 @@ class FeatureExtractor:
         """Return the file of the recipe's weights, fetching it if need be."""
         if self._weights is None:
             with weights_errors():
-                path = fetch(self.recipe)
-                sha256 = file_sha256(path)
-            if sha256 != self.recipe.weights_sha256:
-                raise InputError(
-                    f"{path.resolve()}: not the recipe's weights (SHA-256 {self.recipe.weights_sha256}); "
-                    "pass those, or the run that finetuned them, with --weights; or delete this file if "
-                    "it is damaged"
-                )
-            self._weights = path
+                self._weights = verified_file(self.recipe)
         return self._weights
 
     def load_encoder(self) -> Encoder:
@@ -105,10 +108,59 @@ class FeatureExtractor:
             return self._encoder_class.load(name, self.weights_file())
 
     @cached_property
+    def _encoder(self) -> Encoder:
+        return self.load_encoder()
+
+    @cached_property
     def _text_tower(self) -> Encoder:
         if self.has_text_tower:
-            return self.load_encoder()
+            return self._encoder
         return FeatureExtractor(load_recipe("clip"), device="cpu").load_encoder()
+
+    def _remembered(self, question: str, work: Callable[[], Any]) -> Any:
+        """Work out a fact about these weights once for each set of libraries, and keep it in the cache."""
+        recipe = self.recipe
+        inputs = recipe.clip_frames, recipe.crop_size, recipe.pixel_max, recipe.mean, recipe.std
+        return remembered(
+            ["encoders", question, recipe.encoder, recipe.weights_sha256, inputs, _versions()], work
+        )
+
+    @cached_property
+    def _outline(self) -> dict[str, Any] | None:
+        """What lets the image tower be made without the whole encoder, if its family allows that."""
+        return self._remembered("outline", lambda: self._encoder.outline())
+
+    def _image_tower(self) -> ImageTower:
+        tower: ImageTower
+        if self._outline is None:
+            tower = self._encoder
+        else:
+            tower = self._encoder_class.from_outline(self._outline, self.weights_file())
+        tower.require_crop_size(self.recipe.crop_size)
+        return tower
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        """What the encoder computes in. On a CPU with bfloat16, a first use tries the encoder in that."""
+        if self._wants_float32:
+            return torch.float32
+        if self.device.type == "cuda":
+            return torch.float16
+        if not (self.recipe.bfloat16 and has_native_bfloat16()):
+            return torch.float32
+        with weights_errors():
+            shortfall = self._remembered("bfloat16", self._bfloat16_shortfall)
+        if shortfall:
+            log.info("%s runs in float32, since in bfloat16 %s", self.recipe.encoder, shortfall)
+            return torch.float32
+        return torch.bfloat16
+
+    def _bfloat16_shortfall(self) -> str | None:
+        tower = self._image_tower()
+        inputs = self.normalised(drawn_clips(self.recipe.clip_frames, self.recipe.crop_size))
+        with torch.no_grad():
+            expected = self._encoder.checked_features(inputs.contiguous())
+        return shortfall_of(lambda: tower.for_inference(self.device, torch.bfloat16)(inputs), expected)
 
     @cached_property
     def _takes_clips(self) -> bool:
@@ -129,29 +181,34 @@ class FeatureExtractor:
 
     @cached_property
     def _network(self) -> Network:
-        # Without a text tower, nothing needs the plain encoder once it has been accelerated.
-        encoder = self._text_tower if self.has_text_tower else self.load_encoder()
+        dtype = self.dtype
         with weights_errors():
-            encoder.require_crop_size(self.recipe.crop_size)
+            tower = self._image_tower()
             if self.recipe.fast:
-                network = encoder.fast_form(self.device)
+                network = tower.fast_form(self.device, dtype if self.device.type == "cpu" else torch.float32)
             else:
-                network = encoder.for_inference(self.device, self.dtype)
+                network = tower.for_inference(self.device, dtype)
+        if not self.has_text_tower:  # nothing needs the plain encoder once it has been accelerated
+            self._forget("_encoder")
         return lambda clips: network(self.normalised(clips))
 
     def require_finetunable(self, blocks: int | str | None) -> None:
         """Refuse to finetune the last `blocks` (`all` or None: everything) if that would fail later."""
-        self.split(blocks if isinstance(blocks, int) else None)
+        self.split(blocks if isinstance(blocks, int) else None, torch.float32)
 
-    def split(self, blocks: int | None) -> SplitNetwork:
-        """Return a new copy of the network to finetune. The extractor lets go of its own, to make room."""
-        for name in _LOADED_ON_DEMAND:
-            vars(self).pop(name, None)
-        recipe = self.recipe
+    def split(self, blocks: int | None, dtype: torch.dtype | None = None) -> SplitNetwork:
+        """Return a new copy of the network to finetune. The extractor lets go of its own, to make room.
+
+        The frozen front runs in `dtype`, by default the extractor's.
+        """
+        recipe, dtype = self.recipe, dtype or self.dtype
+        self._forget(*_LOADED_ON_DEMAND)
         with weights_errors():
-            return self.load_encoder().split(
-                blocks, recipe.clip_frames, recipe.crop_size, self.device, self.dtype
-            )
+            return self.load_encoder().split(blocks, recipe.clip_frames, recipe.crop_size, self.device, dtype)
+
+    def _forget(self, *cached_properties: str) -> None:
+        for name in cached_properties:
+            vars(self).pop(name, None)
 
     def running(self, network: Network) -> Self:
         """Return a copy that gives the pixels to `network` instead. Its features must not be stored."""
@@ -166,6 +223,8 @@ class FeatureExtractor:
             return self
         other = copy.copy(self)
         other.recipe = recipe
+        if recipe.bfloat16 != self.recipe.bfloat16:
+            other._forget("dtype", "_network")
         return other
 
     def load(self) -> None:
@@ -179,11 +238,16 @@ class FeatureExtractor:
             return functional.normalize(self._text_tower.checked_texts(texts).float(), dim=1)
 
     @torch.inference_mode()
-    def encode(self, clips: Tensor) -> Tensor:
-        """Map pixels (clips, clip_frames, 3, S, S), 0 to 255 on the device, to float32 (clips, dim)."""
+    def encode(self, clips: Tensor, *, repeatable: bool = True) -> Tensor:
+        """Map pixels (clips, clip_frames, 3, S, S), 0 to 255 on the device, to float32 (clips, dim).
+
+        Unless `repeatable`, a short batch is not padded: that is quicker, but may round differently.
+        """
         while True:
             try:
-                return torch.cat([self._encode_batch(batch) for batch in clips.split(self.batch_size)])
+                return torch.cat(
+                    [self._encode_batch(batch, repeatable) for batch in clips.split(self.batch_size)]
+                )
             except torch.OutOfMemoryError:
                 self.halve_batches()
 
@@ -194,10 +258,10 @@ class FeatureExtractor:
         self.batch_size //= 2
         log.warning("%s is short of memory; batches now hold %d inputs", self.device, self.batch_size)
 
-    def _encode_batch(self, clips: Tensor) -> Tensor:
+    def _encode_batch(self, clips: Tensor, pad: bool) -> Tensor:
         count = len(clips)
         # One shape for every batch: a clip's features then do not depend on which clips came with it.
-        if count < self.batch_size:
+        if pad and count < self.batch_size:
             clips = torch.cat([clips, clips.new_zeros(self.batch_size - count, *clips.shape[1:])])
         with weights_errors():
             return self._network(clips)[:count].float()

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 DEFAULT_RECIPE = "clip-whole"
 RANDOM = "random"
 """As `--weights` or as a recipe's `pretrained`: seeded random weights."""
-_NEW_FEATURES = {"sixteen_bit": "stretch", "zero_shot": 2}
+_NEW_FEATURES = {"sixteen_bit": "stretch", "zero_shot": 2, "bfloat16": True}
 """Where new features differ from those whose record lacks the field."""
 _KEPT_BY_A_STORE = (*_NEW_FEATURES, "motion")
 _CORNER_CROP_MARGIN = 256 / 224

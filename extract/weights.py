@@ -1,6 +1,8 @@
 """What `--weights` may name: a checkpoint file, a run folder, or `random`."""
 
+import json
 import logging
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,12 @@ from ..data.store.spec import ExtractedSpec, FeatureSpec
 from ..models.encoders.registry import find_encoder
 from ..models.weights import runs
 from ..models.weights.checkpoints import file_sha256
+from .cache import recall, remember
 from .recipe import DEFAULT_RECIPE, RANDOM, Recipe, RecipeLike, load_recipe, weights_errors
 
 log = logging.getLogger(__name__)
+
+_SETTLED_SECONDS = 3  # a younger file could change again within one tick of a coarse clock
 
 
 def chosen_recipe(
@@ -50,6 +55,37 @@ def fetch(recipe: Recipe) -> Path:
         log.warning("%s has random weights, as asked: until it is finetuned, it knows nothing", name)
         return encoder.random_weights(name)
     return encoder.fetch_weights(name, recipe.pretrained)
+
+
+def verified_file(recipe: Recipe) -> Path:
+    """Fetch the recipe's weights and check their hash. Neither is repeated while the file is untouched."""
+    key = ["files", recipe.encoder, recipe.pretrained, recipe.weights_sha256]
+    if content := recall(key):
+        place, stamp = json.loads(content)
+        if _stamp(Path(place)) == stamp:
+            return Path(place)
+    path = fetch(recipe)
+    stamp = _stamp(path)
+    if file_sha256(path) != recipe.weights_sha256:
+        raise InputError(
+            f"{path.resolve()}: not the recipe's weights (SHA-256 {recipe.weights_sha256}); "
+            "pass those, or the run that finetuned them, with --weights; or delete this file if "
+            "it is damaged"
+        )
+    if stamp and recipe.pretrained != RANDOM:  # whose warning must not be skipped
+        remember(key, json.dumps([str(path.absolute()), stamp]).encode())
+    return path
+
+
+def _stamp(path: Path) -> list[int] | None:
+    """Return numbers that any write to a file changes, or None if it is missing or has just been written."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    if time.time() - stat.st_ctime < _SETTLED_SECONDS:
+        return None
+    return [stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
 def _of_run(recipe: Recipe, run: Path) -> tuple[Recipe, Path | None]:

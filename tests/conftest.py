@@ -29,6 +29,15 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def exact_features():
+    """Most tests compare features closely. Those of bfloat16 delete this variable."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not torch.cuda.is_available():
+            patch.setenv("LASVAD_PRECISION", "float32")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def own_log():
     """The command line takes over the package's log, which would hide it from later tests."""

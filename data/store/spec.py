@@ -49,8 +49,8 @@ class FeatureSpec(BaseModel):
 class ExtractedSpec(FeatureSpec):
     """The spec of features that lasvad extracted. docs/recipes.md explains each field."""
 
-    # The first changes only folders of 16-bit images, and the others no feature at all.
-    _not_compared: ClassVar[set[str]] = {"sixteen_bit", "zero_shot", "text_tower"}
+    # The first changes only 16-bit images, the second only rounding, and the others no feature at all.
+    _not_compared: ClassVar[set[str]] = {"sixteen_bit", "bfloat16", "zero_shot", "text_tower"}
 
     encoder: str = "ViT-B-16-quickgelu"
     pretrained: str | None = "openai"
@@ -87,6 +87,8 @@ class ExtractedSpec(FeatureSpec):
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.26862954, 0.26130258, 0.27577711)
     subtract_mean_clip: bool = False
     pooling: Literal["none", "sultani"] = "none"
+    bfloat16: bool = False
+    """Whether a CPU may encode in bfloat16. Stores and runs of format 1 keep float32."""
     fast: bool = False
     motion: bool = False
     """Whether each snippet also has a grid of optical flow."""

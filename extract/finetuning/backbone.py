@@ -29,7 +29,7 @@ class Backbone:
     ) -> None:
         """Prepare to train the last `blocks`, or with None the whole network."""
         self._encoder = encoder
-        self._network = encoder.split(blocks)
+        self._network = encoder.split(blocks, torch.float32 if precision == "float32" else None)
         self.tail, self.checkpoint = self._network.tail, self._network.checkpoint
         self.dtype = encoder.dtype if precision == "auto" else getattr(torch, precision)
         kind = encoder.device.type

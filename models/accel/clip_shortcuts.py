@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..encoders.trainable import ViTTail
 from .probe import trial_failure
-from .vit import InferenceViT
+from .vit import InferenceViT, ViTShape
 
 _SMALL_VISION = {"image_size": 4, "patch_size": 2, "layers": 2, "width": 8, "head_width": 4}
 _SMALL_TEXT = {"context_length": 5, "vocab_size": 8, "layers": 1, "width": 8, "heads": 2}
@@ -40,7 +40,8 @@ def _trial(quick_gelu: bool) -> Iterator[tuple[Tensor, Tensor]]:
     for weight in model.parameters():
         weight.uniform_(-1, 1)  # or norms and biases would do nothing
     images = torch.randn(2, 3, 4, 4, dtype=torch.float64)
-    network, expected = InferenceViT(model.visual, images.device, images.dtype), model.visual(images)
+    network = InferenceViT(model.visual.state_dict(), ViTShape.of(model.visual), images.device, images.dtype)
+    expected = model.visual(images)
     yield network(images), expected
     yield ViTTail(model.visual, 2)(network.tokens(images, 0)), expected
     tokens = torch.tensor([[6, 1, 7, 0, 0], [6, 2, 3, 7, 0]])

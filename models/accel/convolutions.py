@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ..encoders.layers import SamePad
+from .fusing import with_norm
 from .kernels import Conv, WinogradConv, max_pool
 from .onednn import OneDnnConv, choose_conv
 
@@ -72,10 +72,7 @@ class _Fuser:
 
     def _folded(self, conv: Any, norm: Any) -> tuple[Tensor, Tensor]:
         """Return the weight and bias, with the batch norm folded in before any rounding to half precision."""
-        weight, bias = conv.weight, conv.bias
-        if norm is not None:
-            statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
-            weight, bias = fuse_conv_bn_weights(weight, bias, *statistics)
+        weight, bias = (conv.weight, conv.bias) if norm is None else with_norm(conv, norm)
         weight, bias = (part.detach().to(self._device, self._dtype, copy=True) for part in (weight, bias))
         return weight, bias
 
@@ -85,7 +82,7 @@ class _Fuser:
     def _conv_operation(self, conv: Any, norm: Any, *, relu: bool) -> Operation:
         is_cube = (conv.kernel_size, conv.stride, conv.padding) == ((3, 3, 3), (1, 1, 1), (1, 1, 1))
         is_wide = conv.in_channels >= _WINOGRAD_MIN_CHANNELS
-        if self._conv_class is OneDnnConv and relu and is_cube and is_wide:
+        if self._conv_class is OneDnnConv and self._dtype == torch.float32 and relu and is_cube and is_wide:
             return WinogradConv(*self._folded(conv, norm), OneDnnConv)
         return self._conv(conv, norm, relu=relu)
 

@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from .kernels import Int8Product
+from .kernels import ACTIVATIONS, Activation, Int8Product
 
 _REMAINDER_STEPS = 32
 _TINY = 1e-12  # keeps a constant token or a dead channel from dividing by zero
@@ -48,7 +47,7 @@ class Int8Linear:
         self._zero = int(zero.clamp(_REMAINDER_STEPS, 255 - _REMAINDER_STEPS))
         self._calibrated = True
 
-    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
+    def __call__(self, inputs: Tensor, activation: Activation | None = None) -> Tensor:
         batch, count, width = inputs.shape
         tokens = inputs.reshape(-1, width)
         if not self._calibrated:
@@ -69,4 +68,4 @@ class Int8Linear:
         outputs = products[:-batch]
         outputs[::count] += products[-batch:] / _REMAINDER_STEPS
         outputs = outputs.mul_(steps).add_(self._bias).view(batch, count, -1)
-        return functional.silu(outputs, inplace=True) if silu else outputs
+        return ACTIVATIONS[activation](outputs) if activation else outputs

@@ -1,7 +1,8 @@
 """Layers for inference. Clips are channels-last (batch, channels, frames, height, width)."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -29,16 +30,25 @@ _FROM_TAPS = (
 _TO_FRAMES = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
 _TILE = len(_TO_FRAMES)
 
+Activation = Literal["relu", "silu", "gelu", "tanh-gelu"]
+ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "silu": partial(functional.silu, inplace=True),
+    "gelu": functional.gelu,
+    "tanh-gelu": partial(functional.gelu, approximate="tanh"),
+}
+"""Each may overwrite its input."""
+
 
 class Linear:
-    """A linear layer with the SiLU that may follow it."""
+    """A linear layer with the activation that may follow it."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self._weight, self._bias = weight.contiguous(), bias
 
-    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
+    def __call__(self, inputs: Tensor, activation: Activation | None = None) -> Tensor:
         outputs = functional.linear(inputs, self._weight, self._bias)
-        return functional.silu(outputs, inplace=True) if silu else outputs
+        return ACTIVATIONS[activation](outputs) if activation else outputs
 
 
 class Int8Product:
@@ -56,20 +66,33 @@ class Int8Product:
 
 
 class Conv:
-    """A convolution with the sum and the ReLU that may follow it."""
+    """A convolution of clips or images, in its weight's dtype, with the sum and the ReLU that may follow."""
 
     def __init__(
-        self, weight: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Sequence[int], relu: bool
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        stride: Sequence[int],
+        padding: Sequence[int],
+        relu: bool,
+        groups: int = 1,
     ) -> None:
-        self._weight = weight.contiguous(memory_format=torch.channels_last_3d)
-        self._bias, self._relu = bias, relu
+        self._layout = torch.channels_last_3d if weight.ndim == 5 else torch.channels_last
+        self._weight = weight.contiguous(memory_format=self._layout)
+        self._bias, self._relu, self._groups = bias, relu, groups
         self._stride, self._padding = [int(step) for step in stride], list(padding)
 
     def __call__(self, clips: Tensor, onto: Tensor | None = None) -> Tensor:
         """Convolve clips. With `onto`, the result is added to that tensor, in place, before the ReLU."""
-        outputs = functional.conv3d(clips, self._weight, self._bias, self._stride, self._padding)
+        convolve = functional.conv3d if clips.ndim == 5 else functional.conv2d
+        outputs = convolve(
+            self._prepared(clips), self._weight, self._bias, self._stride, self._padding, 1, self._groups
+        )
         outputs = outputs if onto is None else onto.add_(outputs)
         return outputs.relu_() if self._relu else outputs
+
+    def _prepared(self, clips: Tensor) -> Tensor:
+        return clips.to(self._weight.dtype).contiguous(memory_format=self._layout)
 
 
 class WinogradConv:

@@ -2,44 +2,54 @@
 
 import logging
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import product
 
 import torch
 from torch import Tensor
 
-from .kernels import Conv, Int8Product, Linear
-from .probe import Trial, trial_failure
+from .kernels import ACTIVATIONS, Activation, Conv, Int8Product, Linear
+from .precision import has_native_bfloat16
+from .probe import trial_failure
 
 log = logging.getLogger(__name__)
 
 _USUAL_ROWS = 1024  # a hint for the layout of a packed weight
+_POST_OPERATIONS: dict[Activation | None, tuple[str, str]] = {  # oneDNN's name, and its algorithm
+    None: ("none", ""),
+    "relu": ("relu", ""),
+    "silu": ("swish", ""),
+    "gelu": ("gelu", "none"),
+    "tanh-gelu": ("gelu", "tanh"),
+}
+
+_Pairs = Iterator[tuple[Tensor, Tensor]]
 
 
 class OneDnnLinear(Linear):
-    """A linear layer and its SiLU in one pass. On AMD processors it has twice the default product's rate."""
+    """A linear layer and its activation in one pass. On AMD processors it doubles the rate of float32."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__(weight, bias)
         self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, _USUAL_ROWS)
 
-    def __call__(self, inputs: Tensor, *, silu: bool = False) -> Tensor:
-        activation = "swish" if silu else "none"
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, activation, [], "")
+    def __call__(self, inputs: Tensor, activation: Activation | None = None) -> Tensor:
+        name, algorithm = _POST_OPERATIONS[activation]
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, name, [], algorithm)
 
 
 class OneDnnConv(Conv):
     """A convolution, its sum and its ReLU in one pass."""
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None, stride: Sequence[int], padding: Sequence[int], relu: bool
-    ) -> None:
-        super().__init__(weight, bias, stride, padding, relu)
-        self._packed: dict[torch.Size, Tensor] = {}
+    @cached_property
+    def _packed(self) -> dict[torch.Size, Tensor]:
+        """The weight as oneDNN wants it, for each size of input."""
+        return {}
 
     def __call__(self, clips: Tensor, onto: Tensor | None = None) -> Tensor:
-        ops = torch.ops.mkldnn
-        geometry = self._padding, self._stride, [1, 1, 1], 1
+        ops, clips = torch.ops.mkldnn, self._prepared(clips)
+        geometry = self._padding, self._stride, [1] * len(self._stride), self._groups
         # The best layout depends on the input's size. Threads that race here store equal tensors.
         if (size := clips.shape[2:]) not in self._packed:
             self._packed[size] = ops._reorder_convolution_weight(self._weight, *geometry, list(clips.shape))
@@ -102,10 +112,13 @@ def _onednn_obstacle(device: torch.device) -> str | None:
     return None
 
 
-def _works(trial: Trial, layers: str, device: torch.device, dtype: torch.dtype) -> bool:
-    if dtype != torch.float32 or _onednn_obstacle(device):
+def _works(
+    trial: Callable[[torch.dtype], _Pairs], layers: str, device: torch.device, dtype: torch.dtype
+) -> bool:
+    is_native = dtype == torch.float32 or (dtype == torch.bfloat16 and has_native_bfloat16())
+    if not is_native or _onednn_obstacle(device):
         return False
-    if failure := trial_failure(trial):
+    if failure := trial_failure(partial(trial, dtype), dtype):
         log.warning("oneDNN's %s do not work (%s); using plain ones, which are slower", layers, failure)
     return failure is None
 
@@ -119,27 +132,27 @@ def _noise(*shape: int) -> Tensor:
 # The plain results are in float64, which neither autocast nor a lowered matmul precision touches.
 
 
-def _linear_trial() -> Iterator[tuple[Tensor, Tensor]]:
-    inputs, weight, bias = _noise(2, 5, 32), _noise(16, 32), _noise(16)
+def _linear_trial(dtype: torch.dtype) -> _Pairs:
+    inputs, weight, bias = (_noise(*shape).to(dtype) for shape in [(2, 5, 32), (16, 32), (16,)])
     yield OneDnnLinear(weight, None)(inputs), Linear(weight.double(), None)(inputs.double())
     fused, plain = OneDnnLinear(weight, bias), Linear(weight.double(), bias.double())
-    yield fused(inputs, silu=True), plain(inputs.double(), silu=True)
+    for activation in ACTIVATIONS:
+        yield fused(inputs, activation), plain(inputs.double(), activation)
 
 
-def _conv_trial() -> Iterator[tuple[Tensor, Tensor]]:
-    clips = _noise(2, 8, 3, 6, 5).contiguous(memory_format=torch.channels_last_3d)
-    weight, bias = _noise(16, 8, 3, 3, 3), _noise(16)
+def _conv_trial(dtype: torch.dtype) -> _Pairs:
+    clips, weight, bias = (_noise(*shape).to(dtype) for shape in [(2, 8, 3, 6, 5), (16, 8, 3, 3, 3), (16,)])
     for relu, is_residual in product((False, True), repeat=2):
         settings = (1, 2, 1), (0, 1, 1), relu
         fused, plain = OneDnnConv(weight, bias, *settings), Conv(weight.double(), bias.double(), *settings)
         if is_residual:
-            onto = _noise(2, 16, 1, 3, 5).contiguous(memory_format=torch.channels_last_3d)
+            onto = _noise(2, 16, 1, 3, 5).to(dtype, memory_format=torch.channels_last_3d)
             yield fused(clips, onto.clone()), plain(clips.double(), onto.double())
         else:
             yield fused(clips), plain(clips.double())
 
 
-def _int8_trial() -> Iterator[tuple[Tensor, Tensor]]:
+def _int8_trial() -> _Pairs:
     rows = (127 * _noise(6, 32) + 128).to(torch.uint8)
     weight = (63 * _noise(16, 32)).to(torch.int8)  # larger pairs would saturate without VNNI
     scales, zero = _noise(16).abs(), 100

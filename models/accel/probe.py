@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-_TOLERANCE = 1e-4  # relative, and far above float32's rounding
+_TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 0.05}  # relative, and far above each type's rounding
 
 Trial = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 """Gives pairs of a result by the faster way and the same result by the plain way."""
 
 
-def trial_failure(trial: Trial) -> str | None:
+def trial_failure(trial: Trial, dtype: torch.dtype = torch.float32) -> str | None:
     """Run `trial` and say what goes wrong, as a clause of a message, or return None if every pair agrees."""
     try:
         with torch.no_grad():
             for found, expected in trial():
-                is_near = (found - expected).norm() <= _TOLERANCE * expected.norm()
+                is_near = (found - expected).norm() <= _TOLERANCES[dtype] * expected.norm()
                 if found.shape != expected.shape or not is_near:
                     return "a trial gave wrong values"
     except Exception as error:  # what a library keeps private may change in any way

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
+from ..accel.fusing import fused
 from ..registry import PluginError
 from ..weights.checkpoints import HubFile, WeightsError, check_fit, first_line, read_checkpoint
 from ..weights.downloads import PublishedFile, cache_tensors
@@ -43,6 +44,16 @@ class Preprocessing:
     frame_step: int = 1
 
 
+class ImageTower(Protocol):
+    """The part of an `Encoder` that extraction needs."""
+
+    def require_crop_size(self, crop_size: int) -> None: ...
+
+    def for_inference(self, device: torch.device, dtype: torch.dtype) -> Network: ...
+
+    def fast_form(self, device: torch.device, dtype: torch.dtype = ...) -> Network: ...
+
+
 class Encoder(nn.Module):
     """A network that maps normalised pixels to features (batch, dim).
 
@@ -72,10 +83,8 @@ class Encoder(nn.Module):
     @cached_property
     def dim(self) -> int:
         """The length of a feature vector. Unless a subclass sets it, a blank input is run to find it."""
-        preprocessing = self.preprocessing_of(self.encoder_name, OWN)
-        assert preprocessing
         with torch.no_grad():
-            return self._checked(self._blank(preprocessing.clip_frames, preprocessing.crop_size)).shape[1]
+            return self.checked_features(self._usual_blank()).shape[1]
 
     # What a name stands for.
 
@@ -176,12 +185,14 @@ class Encoder(nn.Module):
 
     def for_inference(self, device: torch.device, dtype: torch.dtype) -> Network:
         """Return `forward` on `device`, as fast as it can be made. The encoder itself stays on the CPU."""
+        if device.type == "cpu" and (network := self._fused(dtype)):
+            return network
         placed = self if device.type == "cpu" else copy.deepcopy(self).to(device)
 
         @torch.inference_mode()
         def encode(inputs: Tensor) -> Tensor:
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                return placed._checked(inputs.contiguous())
+                return placed.checked_features(inputs.contiguous())
 
         return encode
 
@@ -190,8 +201,17 @@ class Encoder(nn.Module):
         call = f"the encoder '{self.encoder_name}', given {len(texts)} texts,"
         return _vectors(lambda: self.embed_texts(texts), len(texts), call, "embed_texts", "correct it")
 
-    def fast_form(self, device: torch.device) -> Network:
-        """Return the approximation of `forward` that `--fast` asks for."""
+    def outline(self) -> dict[str, Any] | None:
+        """Return what `from_outline` needs besides the weights, as JSON holds it, if the family has that."""
+        return None
+
+    @classmethod
+    def from_outline(cls, outline: dict[str, Any], weights: Path) -> ImageTower:
+        """Make the image tower of weights that `load` has accepted before, in less time than that takes."""
+        raise NotImplementedError
+
+    def fast_form(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Network:
+        """Return the approximation of `forward` that `--fast` asks for. Parts of it may run in `dtype`."""
         raise WeightsError(f"{self.encoder_name} has no fast form; leave out --fast")
 
     def split(
@@ -199,7 +219,9 @@ class Encoder(nn.Module):
     ) -> SplitNetwork:
         """Give the encoder up to finetuning its last `blocks`, or with None all of it, on such inputs."""
         blank = self.to(device)._blank(clip_frames, crop_size).to(device)
-        train_last_blocks(self, self.blocks(), blocks, lambda: self._checked(blank), self.encoder_name)
+        train_last_blocks(
+            self, self.blocks(), blocks, lambda: self.checked_features(blank), self.encoder_name
+        )
         return SplitNetwork(None, _Contiguous(self), self.checkpoint)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -224,7 +246,16 @@ class Encoder(nn.Module):
         frames = [clip_frames] if self.takes_clips(self.encoder_name) else []
         return torch.zeros(1, 3, *frames, crop_size, crop_size)
 
-    def _checked(self, inputs: Tensor) -> Tensor:
+    def _usual_blank(self) -> Tensor:
+        preprocessing = self.preprocessing_of(self.encoder_name, OWN)
+        assert preprocessing
+        return self._blank(preprocessing.clip_frames, preprocessing.crop_size)
+
+    def _fused(self, dtype: torch.dtype) -> Network | None:
+        with fixed_seed():
+            return fused(self, Encoder.checked_features, self._usual_blank().normal_(), dtype)
+
+    def checked_features(self, inputs: Tensor) -> Tensor:
         """Run `forward`, and explain a failure or a result that is not (batch, dim)."""
         call = f"the encoder '{self.encoder_name}', given inputs shaped {tuple(inputs.shape)},"
         return _vectors(lambda: self(inputs), len(inputs), call, "forward", "correct it or the recipe")

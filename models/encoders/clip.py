@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from ..accel.clip_shortcuts import encode_unpadded_text, shortcut_failure
 from ..accel.fast_vit import fast_vit
-from ..accel.vit import InferenceViT
+from ..accel.vit import InferenceViT, ViTShape, weights_under
 from ..weights.checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
 from ..weights.downloads import cache_random_tensors
 from .base import Encoder, Network, Preprocessing, fixed_seed
@@ -23,6 +24,7 @@ from .trainable import SplitNetwork, ViTTail, trainable
 log = logging.getLogger(__name__)
 
 _TEXT_BATCH = 64
+_DEFAULT_MODEL = "ViT-B-16-quickgelu"
 # A tower whose config sets nothing but these is OpenAI's architecture, which the shortcuts here assume.
 _PLAIN_VISION = {"image_size", "layers", "width", "head_width", "patch_size", "mlp_ratio"}
 _PLAIN_TEXT = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}
@@ -122,6 +124,32 @@ class _OwnForward(nn.Module):
         return outputs if isinstance(outputs, Tensor) else outputs[0]
 
 
+@dataclass(frozen=True)
+class _PlainViT:
+    """The image tower of a plain model. It needs nothing of open_clip, which takes seconds to import."""
+
+    name: str
+    weights: dict[str, Tensor]
+    shape: ViTShape
+
+    def require_crop_size(self, crop_size: int) -> None:
+        _require_crop_size(self.name, self.shape.image_size, crop_size)
+
+    def for_inference(self, device: torch.device, dtype: torch.dtype) -> Network:
+        return InferenceViT(self.weights, self.shape, device, dtype)
+
+    def fast_form(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Network:
+        return fast_vit(self.weights, self.shape, device, dtype)
+
+
+def _require_crop_size(name: str, image_size: int, crop_size: int) -> None:
+    if crop_size != image_size:
+        raise WeightsError(
+            f"{name} takes {image_size}-pixel crops, but the recipe's crop_size is {crop_size}; "
+            "change the recipe"
+        )
+
+
 @register_encoder(UNPREFIXED)
 class OpenClip(Encoder):
     """Maps images (batch, 3, size, size), and texts, to embeddings (batch, dim)."""
@@ -175,7 +203,7 @@ class OpenClip(Encoder):
 
     @classmethod
     def has_fast_form(cls, name: str) -> bool:
-        return is_plain_vit(name)
+        return name == _DEFAULT_MODEL or is_plain_vit(name)  # the first spares importing open_clip
 
     @classmethod
     def default_pretrained(cls, name: str) -> None:
@@ -207,12 +235,7 @@ class OpenClip(Encoder):
         return self._model.state_dict()
 
     def require_crop_size(self, crop_size: int) -> None:
-        size = _image_size(_config(self.encoder_name))
-        if crop_size != size:
-            raise WeightsError(
-                f"{self.encoder_name} takes {size}-pixel crops, but the recipe's crop_size is {crop_size}; "
-                "change the recipe"
-            )
+        _require_crop_size(self.encoder_name, _image_size(_config(self.encoder_name)), crop_size)
 
     def _try_shortcuts(self, quick_gelu: bool) -> None:
         if failure := shortcut_failure(quick_gelu):
@@ -243,13 +266,33 @@ class OpenClip(Encoder):
 
     def for_inference(self, device: torch.device, dtype: torch.dtype) -> Network:
         if self._plain_vision:
-            return InferenceViT(self._model.visual, device, dtype)
+            return self._plain_vit().for_inference(device, dtype)
+        if device.type == "cpu":
+            return super().for_inference(device, dtype)
         return _OwnForward(copy.deepcopy(self._model.visual)).to(device, dtype)
 
-    def fast_form(self, device: torch.device) -> Network:
+    def _usual_blank(self) -> Tensor:
+        return self._blank(1, _image_size(_config(self.encoder_name)))
+
+    def _plain_vit(self) -> _PlainViT:
+        visual = self._model.visual
+        return _PlainViT(self.encoder_name, visual.state_dict(), ViTShape.of(visual))
+
+    def outline(self) -> dict[str, Any] | None:
+        if not self._plain_vision:
+            return None
+        return {"name": self.encoder_name, "shape": asdict(ViTShape.of(self._model.visual))}
+
+    @classmethod
+    def from_outline(cls, outline: dict[str, Any], weights: Path) -> _PlainViT:
+        visual = weights_under("visual.", read_checkpoint(weights))
+        floats = {key: tensor.float() for key, tensor in visual.items()}
+        return _PlainViT(outline["name"], floats, ViTShape(**outline["shape"]))
+
+    def fast_form(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Network:
         """Return the tower of a plain ViT in 8-bit integers. Exact features never stand in for these."""
         self._require_plain_vision("--fast")
-        return fast_vit(self._model.visual, device)
+        return self._plain_vit().fast_form(device, dtype)
 
     def split(
         self, blocks: int | None, clip_frames: int, crop_size: int, device: torch.device, dtype: torch.dtype
@@ -261,7 +304,7 @@ class OpenClip(Encoder):
             self._require_plain_vision("finetuning only the last blocks")
         if not blocks or blocks > block_count:
             return SplitNetwork(None, trainable(_OwnForward(visual), device), self.checkpoint)
-        front = InferenceViT(visual, device, dtype, block_count - blocks)
+        front = InferenceViT(visual.state_dict(), ViTShape.of(visual), device, dtype, block_count - blocks)
         return SplitNetwork(front.tokens, trainable(ViTTail(visual, blocks), device), self.checkpoint)
 
     @cached_property
