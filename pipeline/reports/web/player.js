@@ -2,7 +2,6 @@
 // Nothing else is ever loaded, since a page cannot tell whether a file that it finds by name is the right one.
 const player = $("player");
 const INTO_FRAME_SECONDS = 0.002; // a frame's rounded start can fall in the one before
-const CLOCK_TOLERANCE_SECONDS = 0.5;
 let loaded = null; // the piece in the player
 let isPlaying = false; // stays true while one piece gives way to the next
 let stopSeconds = Infinity;
@@ -13,7 +12,7 @@ const sourceAt = (seconds) => footageOf(state.video).find((piece) => holds(piece
 
 function whyNoFootage(video) {
   if (video.problem) return video.problem;
-  if (video.pieces.some((piece) => piece.hasFailed && piece.kind !== "original" && holds(piece, state.now))) {
+  if (video.pieces.some((piece) => piece.hasFailed && holds(piece, state.now))) {
     return "This footage is missing, or this browser cannot play it. Copy the report's whole folder, not the page alone.";
   }
   if (data.command === "watch") return "The clip ends before this moment.";
@@ -139,21 +138,12 @@ function follow() {
 function giveUpPiece() {
   if (!loaded) return;
   loaded.hasFailed = true;
-  if (loaded.kind === "original") {
-    tell("This browser cannot play that original in step with its scores, so the previews are shown.", true);
-  }
   drawTimeline();
   seek(state.now);
   if (!loaded) pause();
 }
 
-player.onloadedmetadata = () => {
-  // With a codec that it lacks, a browser may load the sound alone and report no error. And it counts from
-  // timestamp zero, where other players count from the first frame.
-  const isOffClock = loaded?.kind === "original" && Math.abs(player.duration - loaded.end) > CLOCK_TOLERANCE_SECONDS;
-  if (!player.videoWidth || isOffClock) giveUpPiece();
-  else seek(state.now);
-};
+player.onloadedmetadata = () => seek(state.now);
 player.onerror = giveUpPiece;
 player.ontimeupdate = player.onended = follow; // a hidden tab gets no animation frames
 player.onresize = $("snapshot").onload = drawOverlay;

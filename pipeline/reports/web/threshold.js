@@ -17,7 +17,7 @@ function marksKeptText() {
   const share = (own, noun) => own.length && `${grouped(own.filter(isFound).length)} of ${count(own.length, noun)}`;
   const real = share(marks.filter((mark) => !isAlarmFalse(mark)), "real event");
   const wrong = share(marks.filter(isAlarmFalse), "false alarm");
-  return marks.length ? ` Of your marks, that is ${[real, wrong].filter(Boolean).join(" and ")}.` : "";
+  return marks.length ? ` Of your marks, it raises ${[real, wrong].filter(Boolean).join(" and ")}.` : "";
 }
 
 function drawThreshold() {
