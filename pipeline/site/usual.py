@@ -19,7 +19,7 @@ from .usual_footage import (
     strangeness,
     tolerance,
 )
-from .usual_motion import boxes_around_peaks, excess, odd_brightness, usual_amounts
+from .usual_motion import Background, boxes_around_peaks, excess, usual_amounts
 
 _SNIPPETS_AT_ONCE = 1024
 _SURELY_KNOWN = 0.7  # of a camera's tolerance
@@ -27,6 +27,8 @@ _HIGH_QUANTILE, _HIGH_DEVIATIONS = 0.95, 1.645  # as in a normal distribution
 _LEAST_APPEARANCE_SPREAD = 0.002  # a few times the rounding of float16
 _LEAST_MOTION_SPREAD = 0.3
 _MOST_SHARE_OF_A_VIDEO = 0.75
+_DRIFT_DEVIATIONS = (2.0, 4.0)
+_OTHER_VIDEO_FACTOR = 1.3  # how much further another video is than another part of the same
 _FEW_SNIPPETS = 20.0
 _LINEAR_DEVIATIONS = 3.0
 
@@ -59,16 +61,22 @@ class _Camera:
     def _usual_amounts(self) -> np.ndarray:
         return usual_amounts(self.footage.moments.sum(axis=0))
 
+    @cached_property
+    def _background(self) -> Background:
+        return Background(self.footage.examples[0].motion)
+
     def departures(self, appearance: np.ndarray, motion: np.ndarray | None) -> dict[str, np.ndarray]:
         """Judge snippets that show this camera."""
         found = {"appearance": _standardised(self._neighbours.distances(appearance), self.appearance_scale)}
         if motion is not None:
+            # An event changes a part of the picture. Where all of it has changed, every snippet looks new.
+            found["appearance"] *= np.interp(self._background.drift(motion), _DRIFT_DEVIATIONS, [1, 0])
             cells = excess(motion, self._usual_amounts)
             found["motion"] = _standardised(cells.max(axis=(1, 2)), self.motion_scale)
             # What looks odd but does not move oddly is where the picture differs most.
             is_still = found["appearance"] > found["motion"] + 1
             if is_still.any():
-                cells[is_still] = odd_brightness(motion[is_still], self.footage.examples[0].motion)
+                cells[is_still] = self._background.oddness(motion[is_still])
             found["box"] = boxes_around_peaks(cells)
         return found
 
@@ -113,7 +121,7 @@ class Usual:
             )
         signals = ("appearance", "motion") if self.has_motion else ("appearance",)
         found = {name: np.zeros(len(features), np.float32) for name in (*signals, "known")}
-        found["box"] = np.tile(np.float32(WHOLE_BOX), (len(features), 1))
+        found["box"] = np.tile(np.array(WHOLE_BOX, np.float32), (len(features), 1))
         for start in range(0, len(features) if self._cameras else 0, _SNIPPETS_AT_ONCE):
             part = slice(start, start + _SNIPPETS_AT_ONCE)
             own_motion = motion[part] if self.has_motion and motion is not None else None
@@ -189,10 +197,10 @@ class _Neighbours:
 
 def _held_out_distances(examples: Examples) -> np.ndarray:
     """Measure each example's distance to those of other videos, or with too few of them, of other parts."""
-    groups = examples.videos
+    groups, factor = examples.videos, 1.0
     if np.unique(groups, return_counts=True)[1].max() > _MOST_SHARE_OF_A_VIDEO * len(examples):
-        groups = groups * PARTS + examples.parts
-    return _Neighbours(examples.appearance).distances(examples.appearance, groups[:, None] == groups)
+        groups, factor = groups * PARTS + examples.parts, _OTHER_VIDEO_FACTOR
+    return factor * _Neighbours(examples.appearance).distances(examples.appearance, groups[:, None] == groups)
 
 
 def _held_out_excess(footage: Footage) -> np.ndarray:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from ...data.store.shard import VideoFeatures
-from .usual_motion import MOMENTS_SHAPE, has_movement, layouts, moments
+from .usual_motion import (
+    MOMENTS_SHAPE,
+    has_movement,
+    layout_strangeness,
+    layouts,
+    moments,
+    relative_distances,
+)
 
 PARTS = 4
 """Each video is cut into so many parts, so that one part can be judged by the others."""
@@ -18,8 +25,6 @@ _MOST_CROPS = 3
 _MOST_DIM = 512
 _STRETCH_SNIPPETS = 16
 _ACTIVE_WEIGHT = 20.0
-_OTHER_LAYOUT = 0.5
-_PLAIN_LAYOUT_EDGES = 40.0  # so that in a bare room the few edges of one new thing do not make another camera
 _OTHER_FEATURES = 0.13  # as 1 - cosine
 _SAME_CAMERA = 0.6
 _OWN_NOISE_MARGIN = 4.0
@@ -44,11 +49,9 @@ def signatures(appearance: np.ndarray, motion: np.ndarray | None) -> np.ndarray:
 
 def strangeness(seen: np.ndarray, known: np.ndarray, has_motion: bool) -> np.ndarray:
     """Compare two sets of `signatures`, giving (seen, known). From 1 up, they are of different cameras."""
-    squares = np.vecdot(seen, seen)[:, None] + np.vecdot(known, known)
-    distances = squares - 2 * seen @ known.T
     if has_motion:
-        return distances / (squares + _PLAIN_LAYOUT_EDGES) / _OTHER_LAYOUT
-    return distances / squares.clip(1e-12) / _OTHER_FEATURES
+        return layout_strangeness(seen, known)
+    return relative_distances(seen, known, 1e-12) / _OTHER_FEATURES
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,8 +128,8 @@ class Footage:
         """How many snippets it has been given."""
         return sum(each.counts.sum() for each in self.examples)
 
-    def add(self, examples: Examples, signature: np.ndarray) -> None:
-        """Take in more snippets, whose typical signature this is."""
+    def add(self, examples: Examples) -> None:
+        """Take in more snippets."""
         self.examples.append(examples)
         if self.moments.size:
             for part in np.unique(examples.parts):
@@ -178,7 +181,7 @@ def _add_stretch(stretch: Examples, cameras: list[Footage], has_motion: bool) ->
     else:
         camera = Footage(signature[0], np.zeros((PARTS, *MOMENTS_SHAPE) if has_motion else 0), [])
         cameras.append(camera)
-    camera.add(stretch[is_alike], signature[0])
+    camera.add(stretch[is_alike])
 
 
 def _bounded(cameras: list[Footage], random: np.random.Generator) -> list[Footage]:

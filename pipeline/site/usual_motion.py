@@ -13,23 +13,42 @@ _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
 _SLIGHT_SPEED = 0.01  # in pictures a second; slower is noise
 _SLIGHT_UNEXPLAINED = 0.1
 _NEIGHBOURHOOD_CELLS = 0.5
-_PRIOR_WEIGHT = 5.0
-_AMOUNT_FLOOR = 1.0
+_PRIOR_WEIGHT = 5.0  # so that one flicker does not set what is usual
+_NEXT_CELL_SHARE = 0.7
+_ANY_DIRECTION_SHARE = 0.25
 
 MOMENTS_SHAPE = (2, *MOTION_SHAPE[:2], len(_ANGLES) + 2)
 
 _DARK_BRIGHTNESS = 0.1  # added before the log, so that noise in the dark is no edge
 _EDGE_CONTRAST = 0.08
-_LIGHT_WEIGHT = 8.0
-_SLIGHT_BRIGHTNESS = 0.02
+_PLAIN_EDGES = 120.0  # so that in a bare room the few edges of a new thing do not make another camera
+_OTHER_EDGES = 0.42
+_OTHER_LIGHT = np.log(2, dtype=np.float32)
+_SLIGHT_BRIGHTNESS = 1 / 255
+_THING_BRIGHTNESS = 0.02
 _BOX_SHARE = 0.5
 
 
 def layouts(motion: np.ndarray) -> np.ndarray:
-    """Describe each picture by its edges between cells, from -1 to 1, and its light: (snippets, values)."""
+    """Describe each picture by its edges between cells, from -1 to 1, then its light: (snippets, values)."""
     log_brightness = np.log(motion[..., BRIGHTNESS].astype(np.float32) + _DARK_BRIGHTNESS)
     steps = [np.diff(log_brightness, axis=axis).reshape(len(motion), -1) for axis in (1, 2)]
-    return np.tanh(np.hstack(steps) / _EDGE_CONTRAST)
+    return np.column_stack(
+        [np.tanh(np.hstack(steps) / _EDGE_CONTRAST), np.median(log_brightness, axis=(1, 2))]
+    )
+
+
+def layout_strangeness(seen: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Compare two sets of `layouts`, giving (seen, known). From 1 up, the camera or its light is another."""
+    edges = relative_distances(seen[:, :-1], known[:, :-1], _PLAIN_EDGES) / _OTHER_EDGES
+    light = (seen[:, -1:] - known[:, -1]) / _OTHER_LIGHT
+    return edges + light**2
+
+
+def relative_distances(seen: np.ndarray, known: np.ndarray, slack: float) -> np.ndarray:
+    """Divide squared distances, (seen, known), by squared lengths. Unrelated vectors give about 1."""
+    squares = np.vecdot(seen, seen)[:, None] + np.vecdot(known, known)
+    return (squares - 2 * seen @ known.T) / (squares + slack)
 
 
 def has_movement(motion: np.ndarray) -> np.ndarray:
@@ -44,7 +63,7 @@ def amounts(motion: np.ndarray) -> np.ndarray:
     """
     motion = motion.astype(np.float32)
     along = np.maximum(motion[..., VELOCITY] @ _DIRECTIONS, 0) / _SLIGHT_SPEED
-    others = motion[..., [SPEED, UNEXPLAINED]] / np.float32([_SLIGHT_SPEED, _SLIGHT_UNEXPLAINED])
+    others = motion[..., [SPEED, UNEXPLAINED]] / np.array([_SLIGHT_SPEED, _SLIGHT_UNEXPLAINED], np.float32)
     return np.concatenate([along, others], axis=-1)
 
 
@@ -60,7 +79,12 @@ def usual_amounts(sums: np.ndarray) -> np.ndarray:
     Each is a mean in which an amount is its own weight, so hours of an empty scene do not lower it.
     """
     first, second = ndimage.gaussian_filter(sums, _NEIGHBOURHOOD_CELLS, axes=(1, 2), mode="nearest")
-    return (second / (first + _PRIOR_WEIGHT) + _AMOUNT_FLOOR).astype(np.float32)
+    usual = second / (first + _PRIOR_WEIGHT)
+    # Nobody keeps exactly to a path or to a direction.
+    usual = np.maximum(usual, _NEXT_CELL_SHARE * ndimage.maximum_filter(usual, 3, axes=(0, 1)))
+    along, speed = usual[..., : len(_ANGLES)], usual[..., [len(_ANGLES)]]
+    np.maximum(along, _ANY_DIRECTION_SHARE * speed, out=along)
+    return (usual + 1).astype(np.float32)
 
 
 def excess(motion: np.ndarray, usual: np.ndarray) -> np.ndarray:
@@ -68,12 +92,23 @@ def excess(motion: np.ndarray, usual: np.ndarray) -> np.ndarray:
     return (amounts(motion) / usual).max(axis=-1)
 
 
-def odd_brightness(motion: np.ndarray, known_motion: np.ndarray) -> np.ndarray:
-    """Say by how many of its usual deviations each cell's brightness is off, (snippets, rows, columns)."""
-    known = known_motion[..., BRIGHTNESS].astype(np.float32)
-    offsets = motion[..., BRIGHTNESS] - np.median(known, axis=0)
-    offsets -= np.median(offsets, axis=(1, 2), keepdims=True)  # the light of the whole picture
-    return np.abs(offsets) / (known.std(axis=0) + _SLIGHT_BRIGHTNESS)
+class Background:
+    """How bright each cell of a camera's picture usually is, and how much that varies."""
+
+    def __init__(self, motion: np.ndarray) -> None:
+        brightness = motion[..., BRIGHTNESS].astype(np.float32)
+        self._median, self._deviation = np.median(brightness, axis=0), brightness.std(axis=0)
+
+    def drift(self, motion: np.ndarray) -> np.ndarray:
+        """Say by how many deviations most of each picture is off, (snippets,), as in another day's light."""
+        offsets = np.abs(motion[..., BRIGHTNESS] - self._median)
+        return np.median(offsets / (self._deviation + _SLIGHT_BRIGHTNESS), axis=(1, 2))
+
+    def oddness(self, motion: np.ndarray) -> np.ndarray:
+        """Say by how many deviations each cell is off, the light apart, (snippets, rows, columns)."""
+        offsets = motion[..., BRIGHTNESS] - self._median
+        offsets -= np.median(offsets, axis=(1, 2), keepdims=True)
+        return np.abs(offsets) / (self._deviation + _THING_BRIGHTNESS)
 
 
 def boxes_around_peaks(cells: np.ndarray) -> np.ndarray:
