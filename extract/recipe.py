@@ -51,6 +51,8 @@ class Recipe(ExtractedSpec):
             raise ValueError("subtract_mean_clip needs two or more segments")
         if self.pooling != "none" and self.segments:
             raise ValueError("pooling needs a stride, not segments")
+        if self.gate and (self.clip_frames > 1 or self.subtract_mean_clip):
+            raise ValueError("gate is for an image encoder, without subtract_mean_clip; leave it out")
         if self.tail == "black" and not self.segments:
             raise ValueError("tail: black is for segments; use keep or loop")
         return self
@@ -61,7 +63,13 @@ class Recipe(ExtractedSpec):
             return self
         if self.motion and not earlier.motion:
             log.warning("the store has no motion, and keeps what it has; for motion, extract into a new one")
-        return self.model_copy(update={name: getattr(earlier, name) for name in _KEPT_BY_A_STORE})
+        kept = {name: getattr(earlier, name) for name in _KEPT_BY_A_STORE}
+        if self.fast and self.gate and earlier.fast and not earlier.gate:
+            log.warning(
+                "the store has no gate, so every picture is encoded; a new store would skip still ones"
+            )
+            kept["gate"] = False
+        return self.model_copy(update=kept)
 
 
 RecipeLike = Recipe | PathLike | Mapping[str, Any]
@@ -233,6 +241,10 @@ def _changed(recipe: Recipe, changes: Mapping[str, Any], source: object) -> Reci
     for group in _ALTERNATIVES:
         if any(changes.get(name) is not None for name in group):
             fields |= dict.fromkeys(group)
+    if changes.get("fast", recipe.fast) != recipe.fast:  # the gate comes and goes with it, unless it is given
+        fields["gate"] = changes["fast"] and not (
+            changes.get("subtract_mean_clip") or recipe.subtract_mean_clip
+        )
     return validated(Recipe, fields | dict(changes), source)
 
 

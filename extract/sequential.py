@@ -15,6 +15,7 @@ from ..data.errors import InputError
 from ..data.store.fingerprint import Fingerprint
 from ..data.store.shard import VideoFeatures
 from .extractor import FeatureExtractor
+from .transforms.gate import Gate, fill_repeats
 from .transforms.inputs import clip_runs
 from .transforms.preprocess import distinct_crops, rebatched
 from .transforms.sampling import pool, pool_motion, sample
@@ -43,7 +44,7 @@ def encode_frames(
     motion = sampled.wanted.unmeasured_motion()
     clips = clip_runs(chunks, sampled.wanted, area, recipe, motion)  # (snippets, crops, clip_frames, 3, S, S)
 
-    # Encode each crop of each clip.
+    # Encode each crop of each clip, unless the recipe has a gate and that finds it unchanged.
     features = _encode_crops(clips, extractor)  # (snippets, crops, dim)
     if not np.isfinite(features).all():
         raise InputError(f"{video_id}: {NOT_FINITE}")
@@ -66,13 +67,14 @@ def encode_frames(
 
 def _encode_crops(clips: Iterable[Tensor], extractor: FeatureExtractor) -> np.ndarray:
     """Encode runs of clips in full batches, and equal crops of a clip once: (snippets, crops, dim)."""
-    input_numbers = []  # for each run, the input that stands for each of its crops
+    gate = Gate() if extractor.recipe.gate else None
+    input_numbers = []  # for each run, the input that stands for each of its crops, or -1 for a repeat
 
     def inputs() -> Iterator[Tensor]:
         input_count = 0
         for run in clips:
-            pixels, numbers = distinct_crops(run)
-            input_numbers.append(input_count + numbers.reshape(len(run), -1))
+            pixels, numbers = distinct_crops(run, gate.repeats(run) if gate else None)
+            input_numbers.append(np.where(numbers < 0, -1, input_count + numbers).reshape(len(run), -1))
             input_count += len(pixels)
             yield pixels
 
@@ -80,4 +82,5 @@ def _encode_crops(clips: Iterable[Tensor], extractor: FeatureExtractor) -> np.nd
     for batch in rebatched(inputs(), extractor.batch_size):
         with torch.cuda.device_of(batch):
             encoded.append(extractor.encode(batch).cpu())
-    return torch.cat(encoded).numpy()[np.concatenate(input_numbers)]
+    all_numbers = np.concatenate(input_numbers)
+    return torch.cat(encoded).numpy()[fill_repeats(all_numbers, all_numbers < 0)]

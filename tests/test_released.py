@@ -103,6 +103,7 @@ def test_the_call_that_made_a_store_reuses_it_and_adds_the_same_features(name):
     options = EXTRACTIONS[name] | {"device": "cpu", "progress": False}
     assert extract(dataset, f"stores/{name}", **options).reused == [stored_as]
     store = extract("copy.mp4", f"stores/{name}", **options).store
+    assert not any(shard.spec.gate for shard in store.shards)
     old, new = (torch.from_numpy(store[video_id].features) for video_id in (stored_as, "copy.mp4"))
     assert (new - old).norm() / old.norm() < (0.1 if "fast" in name else 1e-3)
 

@@ -90,6 +90,8 @@ class ExtractedSpec(FeatureSpec):
     bfloat16: bool = False
     """Whether a CPU may encode in bfloat16. Stores and runs of format 1 keep float32."""
     fast: bool = False
+    gate: bool = False
+    """Whether a crop that has not changed repeats its last feature, as with `--fast` since format 2."""
     motion: bool = False
     """Whether each snippet also has a grid of optical flow."""
 

@@ -8,8 +8,10 @@ from ...data.store import store
 from ...data.store.shard import VideoFeatures
 from ..recipe import Recipe
 from ..sequential import NOT_FINITE
+from ..transforms.gate import fill_repeats
 from ..transforms.sampling import pool, pool_motion
 from .messages import Attempt, Decoded, Failure
+from .planning import stretch_snippets
 from .unfinished import Piece
 
 
@@ -21,14 +23,20 @@ class Assembly:
         self._attempt, self._recipe = attempt, recipe
         self._features: np.ndarray | None = None  # (snippets, crops, dim)
         self._motion = attempt.sample.wanted.unmeasured_motion()
-        self._unsaved_crops = np.zeros(len(attempt.sample.clips), np.int8)
-        self._missing_crops = len(attempt.snippets) * recipe.crops
+        self._is_encoded = np.zeros_like(attempt.is_repeat)
+        self._is_saved = np.zeros(len(attempt.snippets), bool)
+        self._encoded_count = 0
         self._saved_at = time.monotonic()
 
     @property
+    def _missing_crops(self) -> int:
+        is_repeat = self._attempt.is_repeat
+        return is_repeat.size - int(np.count_nonzero(is_repeat)) - self._encoded_count
+
+    @property
     def fraction(self) -> float:
-        """The share of the video that has been encoded."""
-        return 1 - self._missing_crops / (len(self._unsaved_crops) * self._recipe.crops)
+        """The share of the video that has its features."""
+        return 1 - self._missing_crops / (len(self._attempt.sample.clips) * self._recipe.crops)
 
     @property
     def complete(self) -> bool:
@@ -38,7 +46,7 @@ class Assembly:
         """Take features (crops, dim) of the attempt's crops at `positions` (crops,)."""
         attempt, crop_count = self._attempt, self._recipe.crops
         if self._features is None:
-            self._features = np.empty((len(self._unsaved_crops), crop_count, features.shape[1]), np.float32)
+            self._features = np.empty((len(attempt.sample.clips), crop_count, features.shape[1]), np.float32)
             while attempt.earlier:
                 piece = attempt.earlier.pop()
                 self._features[piece.snippets] = piece.features
@@ -47,8 +55,8 @@ class Assembly:
                 attempt.decoders.update(piece.decoders)
         numbers, crops = np.divmod(positions, crop_count)
         self._features[attempt.snippets[numbers], crops] = features
-        np.add.at(self._unsaved_crops, attempt.snippets[numbers], 1)
-        self._missing_crops -= len(features)
+        self._is_encoded[numbers, crops] = True
+        self._encoded_count += len(features)
         if self._missing_crops and time.monotonic() - self._saved_at >= store.SHARD_SECONDS:
             self._save_progress(self._features)
 
@@ -57,27 +65,35 @@ class Assembly:
         attempt = self._attempt
         if attempt.request.unfinished is None:
             return
-        snippets = np.flatnonzero(self._unsaved_crops == self._recipe.crops)
-        motion = None
+        is_done = (self._is_encoded | attempt.is_repeat).all(axis=1) & ~self._is_saved
         if attempt.motion is not None:  # it needs a later frame than the clip does, and so may lag behind
-            motion = attempt.motion[np.searchsorted(attempt.snippets, snippets)]
-            is_measured = np.isfinite(motion).all(axis=(1, 2, 3))
-            snippets, motion = snippets[is_measured], motion[is_measured]
-        piece = Piece(snippets, features[snippets], sorted(attempt.decoders.copy()), motion)
+            is_done[is_done] = np.isfinite(attempt.motion[is_done]).all(axis=(1, 2, 3))
+        stretches = attempt.snippets // stretch_snippets(self._recipe)
+        is_done = ~np.isin(stretches, stretches[~is_done])
+        snippets = attempt.snippets[is_done]
+        piece = Piece(
+            snippets,
+            fill_repeats(features[snippets], attempt.is_repeat[is_done]),
+            sorted(attempt.decoders.copy()),
+            None if attempt.motion is None else attempt.motion[is_done],
+        )
         if len(snippets) and np.isfinite(piece.features).all():
             attempt.request.unfinished.add(attempt.source.fingerprint, attempt.plan, piece)
-        self._unsaved_crops[snippets] = 0
+        self._is_saved |= is_done
         self._saved_at = time.monotonic()
 
     def result(self, device_type: str) -> VideoFeatures | Failure:
         """Return the video's features, once they are complete."""
         attempt = self._attempt
         assert self._features is not None and self.decoded is not None
-        if not np.isfinite(self._features).all():
+        is_repeat = np.zeros(self._features.shape[:2], bool)
+        is_repeat[attempt.snippets] = attempt.is_repeat
+        features = fill_repeats(self._features, is_repeat)
+        if not np.isfinite(features).all():
             return Failure(attempt.request, NOT_FINITE)
         if self._motion is not None:
             self._motion[attempt.snippets] = attempt.motion
-        features, timeline = pool(self._features, self.decoded.timeline, self._recipe)
+        features, timeline = pool(features, self.decoded.timeline, self._recipe)
         return VideoFeatures(
             id=attempt.request.video.id,
             features=features,

@@ -56,6 +56,8 @@ class Attempt:
     """Their frames."""
     motion: np.ndarray | None
     """Their motion, which the decoders' threads fill in. It is NaN until then."""
+    is_repeat: np.ndarray
+    """(snippets, crops): what the gate has found unchanged, which the same threads fill in."""
     tries: int
     """How many came before this one."""
     spans_left: int = 0
@@ -86,6 +88,7 @@ class Crops:
     attempt: Attempt
     position: int
     pixels: Tensor  # (inputs, clip_frames, 3, size, size)
+    is_repeat: np.ndarray  # (inputs,)
 
     @property
     def request(self) -> Request:

@@ -10,6 +10,7 @@ from ...data.datasets.area import WHOLE_FRAME
 from ...data.errors import InputError
 from ...data.store.fingerprint import Fingerprint
 from ..recipe import Recipe
+from ..transforms.gate import STRETCH_SNIPPETS
 from ..transforms.sampling import Wanted, sample
 from ..video.indexing.index import NO_SUCH_FILE
 from ..video.isolation.process import DecoderProcess
@@ -43,11 +44,17 @@ def plan_attempt(request: Request, source: Source, recipe: Recipe, tries: int) -
     for piece in earlier:
         is_missing[piece.snippets] = False
     is_missing[-1] = True  # an attempt has at least one span
-    snippets = np.flatnonzero(is_missing)
+    stretches = np.arange(len(is_missing)) // stretch_snippets(recipe)
+    snippets = np.flatnonzero(np.isin(stretches, stretches[is_missing]))
     wanted = wanted[snippets]
-    return Attempt(
-        request, source, sampled, plan, earlier, snippets, wanted, wanted.unmeasured_motion(), tries
-    )
+    motion = wanted.unmeasured_motion()
+    is_repeat = np.zeros((len(snippets), 1 if request.augmentation else recipe.crops), bool)
+    return Attempt(request, source, sampled, plan, earlier, snippets, wanted, motion, is_repeat, tries)
+
+
+def stretch_snippets(recipe: Recipe) -> int:
+    """Return how many snippets belong together: a video is cut or resumed only at a multiple of this."""
+    return STRETCH_SNIPPETS if recipe.gate else 1
 
 
 def plan_tasks(
@@ -64,8 +71,11 @@ def plan_tasks(
     share = 1 / (4 * cores)
     if recipe.subtract_mean_clip:  # that mean needs a video in one piece
         share = 1
+    frames, size = attempt.wanted.frames, stretch_snippets(recipe)
+    stretches = np.pad(frames, ((0, -len(frames) % size), (0, 0)), "edge").reshape(-1, size * frames.shape[1])
     tasks = []
-    for clip_range, span in plan_spans(attempt.source.index, attempt.wanted.frames, share, videos_after):
+    for run, span in plan_spans(attempt.source.index, stretches, share, videos_after):
+        clip_range = slice(run.start * size, min(run.stop * size, len(frames)))
         if device.type == "cuda" and recipe.clip_frames > 1 and recipe.crops == 1:
             # Every frame is wanted, and launching kernels is the cost.
             span = replace(span, chunk_frames=_GPU_CLIP_CHUNK_FRAMES)

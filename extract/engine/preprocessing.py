@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from torch import Tensor
 
 from ..recipe import Recipe
+from ..transforms.gate import Gate
 from ..transforms.inputs import clip_runs
 from ..transforms.preprocess import preprocess
 from ..video.frame_batch import DecodedFrames, DecodeSummary
@@ -17,7 +18,7 @@ def preprocess_task(
     recipe: Recipe,
     hand_on: Callable[[Crops], None],
 ) -> DecodeSummary:
-    """Hand on the crops of a task's clips, and measure their motion.
+    """Hand on the crops of a task's clips, measure their motion, and mark the gate's repeats.
 
     Returns the decoder's summary, or else what the index says.
     """
@@ -25,7 +26,6 @@ def preprocess_task(
     summary = DecodeSummary(attempt.source.index.edge_seconds)
     augmentation = attempt.request.augmentation
     transform = augmentation.preprocess if augmentation else preprocess
-    crop_count = 1 if augmentation else recipe.crops
 
     def chunks() -> Iterator[DecodedFrames[Tensor]]:
         nonlocal summary
@@ -39,9 +39,13 @@ def preprocess_task(
     runs = clip_runs(
         chunks(), attempt.wanted[task.clip_range], attempt.request.area, recipe, motion, transform
     )
-    position = task.clip_range.start * crop_count
+    gate = Gate() if recipe.gate else None
+    first = task.clip_range.start
     for run in runs:
-        pixels = run.flatten(0, 1)
-        hand_on(Crops(attempt, position, pixels))
-        position += len(pixels)
+        is_repeat = attempt.is_repeat[first : first + len(run)]
+        if gate:
+            is_repeat[:] = gate.repeats(run)
+        if not is_repeat.all():
+            hand_on(Crops(attempt, first * run.shape[1], run.flatten(0, 1), is_repeat.ravel()))
+        first += len(run)
     return summary

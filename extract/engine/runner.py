@@ -103,7 +103,8 @@ def _batches(chunks: Iterable[Crops], encoder: FeatureExtractor) -> Iterator[_Ba
     """Group crops into full batches, whatever videos they come from; only the last may be short."""
     batch, size, filled = _Batch(), encoder.batch_size, 0
     for chunk in chunks:
-        inputs, input_numbers = distinct_crops(chunk.pixels.unflatten(0, (-1, encoder.recipe.crops)))
+        clips = chunk.pixels.unflatten(0, (-1, encoder.recipe.crops))
+        inputs, input_numbers = distinct_crops(clips, chunk.is_repeat)
         taken = 0
         while taken < len(inputs) and not chunk.attempt.dropped:
             piece = inputs[taken : taken + size - filled]

@@ -49,7 +49,7 @@ def load_clips(
 ) -> Iterator[Iterator[Clips]]:
     """Yield each step's clips, in order. They are valid until the next are asked for."""
     owners: dict[Request, Clips] = {}
-    recipe = recipe.model_copy(update={"motion": False})  # a step takes only pixels
+    recipe = recipe.model_copy(update={"motion": False, "gate": False})  # a step takes just pixels, and all
     with Stages() as stages:
         arrivals: Channel[Crops | Decoded | Failure] = stages.channel(8)
         complete: Channel[Clips] = stages.channel(_STEPS_HELD)

@@ -120,20 +120,23 @@ def _pick(frames: Tensor, positions: np.ndarray, black: np.ndarray) -> Tensor:
     return picked
 
 
-def distinct_crops(clips: Tensor) -> tuple[Tensor, np.ndarray]:
-    """Leave out each crop that equals an earlier crop of its clip, as those of a square frame do.
+def distinct_crops(clips: Tensor, is_repeat: np.ndarray | None = None) -> tuple[Tensor, np.ndarray]:
+    """Leave out the gate's repeats, and each crop that equals an earlier one of its clip, as a square's do.
 
     Maps (clips, crops, clip_frames, 3, S, S) to inputs (inputs, clip_frames, 3, S, S), and to the number of
-    the input that stands for each crop, (clips * crops,). On a GPU all stay, as comparing would wait for it.
+    the input that stands for each crop, (clips * crops,), which is -1 for a repeat. On a GPU equal crops
+    stay, as comparing would wait for it.
     """
     crops, crop_count = clips.flatten(0, 1), clips.shape[1]
-    if crop_count == 1 or clips.device.type != "cpu":
-        return crops, np.arange(len(crops))
-    first_equal = []
-    for number, pixels in enumerate(crops):
-        earlier = range(number - number % crop_count, number)
-        first_equal.append(next((other for other in earlier if torch.equal(crops[other], pixels)), number))
-    kept, input_numbers = np.unique(first_equal, return_inverse=True)
+    is_new = np.ones(len(crops), bool) if is_repeat is None else ~is_repeat.ravel()
+    first_equal = np.arange(len(crops))
+    if crop_count > 1 and clips.device.type == "cpu":
+        for number in np.flatnonzero(is_new).tolist():
+            earlier = (other for other in range(number - number % crop_count, number) if is_new[other])
+            equal = (other for other in earlier if torch.equal(crops[other], crops[number]))
+            first_equal[number] = next(equal, number)
+    input_numbers = np.full(len(crops), -1)
+    kept, input_numbers[is_new] = np.unique(first_equal[is_new], return_inverse=True)
     if len(kept) < len(crops):
         crops = crops[torch.from_numpy(kept)]
     return crops, input_numbers
@@ -149,7 +152,7 @@ def without_mean_clip(runs: Iterable[Tensor]) -> Iterator[Tensor]:
 def rebatched(tensors: Iterable[Tensor], size: int) -> Iterator[Tensor]:
     """Join and cut tensors along their first axis into batches of `size`. Only the last may be short."""
     held: list[Tensor] = []
-    for tensor in tensors:
+    for tensor in filter(len, tensors):
         held.append(tensor)
         if sum(map(len, held)) >= size:
             *whole, rest = torch.cat(held).split(size)
