@@ -102,7 +102,7 @@ def test_detects_page_plays_seeks_and_keeps_names_as_text(footage, tmp_path, vis
     tab.click("[data-tab=videos]")
     assert tab.locator("#list bdi").all_text_contents() == list(result.videos)
     assert tab.locator("#list img").count() == 3
-    expect(tab.locator(".notice")).to_contain_text("weaker than a trained model")
+    expect(tab.locator(".notice")).to_contain_text("often name the wrong class")
     assert tab.locator("#problems b").all_text_contents() == ["<b>broken.mp4", "cut.avi"]
     assert videos[0].path.parent.name not in tab.inner_text("body")
     assert str(tmp_path.parent) not in (tmp_path / "report.html").read_text()

@@ -126,7 +126,9 @@ def test_with_clips_every_event_plays_whatever_the_budget(site, visit, monkeypat
 
 def test_n_and_p_visit_every_event_once_and_play_it(original_site, visit):
     tab = visit(original_site / "out")
-    assert tab.locator("#keys").bounding_box()["y"] + tab.locator("#keys").bounding_box()["height"] < 600
+    tab.set_viewport_size({"width": 1366, "height": 650})  # a small laptop's window
+    for part in ("#keys", "#save", ".lane.marks"):
+        expect(tab.locator(part)).to_be_in_viewport(ratio=1)
     for number, (video_id, start) in enumerate(QUEUE, start=1):
         assert (chosen(tab), tab.inner_text("#position")) == ([video_id, start], f"{number} of 4")
         press(tab, "n")
@@ -215,7 +217,7 @@ def test_marks_are_made_kept_saved_and_loaded(site, visit):
     press(tab, "c", "x", "r")
     tab.keyboard.type(' =new, "jump" ')
     press(tab, "Enter", "r")
-    tab.keyboard.type("FIRE")
+    tab.keyboard.type("FI")
     press(tab, "Enter")
     expect(tab.locator("#status")).to_contain_text("All in the list are reviewed")
     press(tab, "j")
@@ -257,6 +259,22 @@ def test_marks_are_made_kept_saved_and_loaded(site, visit):
         tab.set_input_files("#reviews-file", site / "again.csv")
         expect(tab.locator("#status")).to_have_text("Loaded 5 marks.")
         assert marks(tab) == made
+
+
+def test_a_known_class_is_completed_unless_that_is_declined(original_site, visit):
+    tab = visit(original_site / "out")
+    press(tab, "r", "r", "o", "Enter", "r", "r", "o", "Backspace", "Enter", "r", "r", "o", "b", "Enter")
+    assert sorted(label for *_, label in marks(tab)) == ["ro", "road_accident", "rob"]
+
+
+def test_play_shows_an_event_from_its_start_though_it_opens_on_its_peak(site, visit):
+    shown = subject(site / "videos/a.mp4", SECONDS, (160, 192))
+    shown.scores.scores[11] = 0.95
+    write_page(site / "out", [shown])
+    tab = visit(site / "out")
+    assert frame_on_screen(tab)[0] == 176
+    tab.evaluate("togglePlay(), pause()")
+    assert frame_on_screen(tab)[0] == 160
 
 
 def test_a_wrong_reviews_file_is_refused_whole_and_other_footage_is_left_out(original_site, tmp_path, visit):

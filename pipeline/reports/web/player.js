@@ -110,6 +110,9 @@ function play(end = Infinity) {
 
 function togglePlay() {
   if (isPlaying) return pause();
+  // An event opens on its peak, which may be its last moment.
+  const { item, now } = state;
+  if (item?.kind === "event" && now === item.peakSeconds + INTO_FRAME_SECONDS) return playItem(item);
   const isAtEnd = footageOf(state.video).every((piece) => piece.end - state.now < 0.1);
   if (isAtEnd && loaded) seek(0);
   play();

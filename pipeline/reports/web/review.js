@@ -118,6 +118,15 @@ function drawClassChoices() {
   $("class-choices").replaceChildren(...choices);
 }
 
+// Completes the start of a known class, or “fig” and Enter would make a class “fig”. Backspace declines.
+function completeClassName({ target, inputType, isComposing }) {
+  const typed = target.value;
+  if (inputType !== "insertText" || isComposing || target.selectionStart < typed.length) return;
+  if (knownClasses().some((name) => classKey(name) === classKey(typed))) return;
+  const known = knownClasses().find((name) => name.toLowerCase().startsWith(typed.toLowerCase()));
+  if (known) target.setRangeText(known.slice(typed.length), typed.length, typed.length, "select");
+}
+
 function giveClass(name) {
   $("naming").close();
   leaveControl();
@@ -139,7 +148,10 @@ KEYS.r = $("rename").onclick = onChosen(renameChosen);
 KEYS.u = $("unmark").onclick = onChosen(unmarkChosen);
 KEYS.m = (event) => event.repeat || markMissedEnd();
 KEYS.z = undo;
-$("class-name").oninput = drawClassChoices;
+$("class-name").oninput = (event) => {
+  drawClassChoices();
+  completeClassName(event);
+};
 $("naming-form").onsubmit = (event) => {
   event.preventDefault();
   giveClass($("class-name").value);

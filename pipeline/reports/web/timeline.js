@@ -125,7 +125,7 @@ function drawTimeline() {
     isPartial && lane("footage thin", footage),
     plot(video),
     state.threshold !== null && lane("event", raisedIn(video), (event) => event.label),
-    video.truth.length && lane("truth", video.truth, labelOf),
+    video.truth.length && lane("truth", video.truth, (incident) => `${labelOf(incident)}, ground truth`),
     video.clusters && lane("cluster thin", clusterRuns(video)),
     reviewing && lane("marks", video.marks, markText),
     axis(),
