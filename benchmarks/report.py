@@ -74,9 +74,7 @@ def large_page(video_count: int, minutes: float, folder: Path) -> None:
     )
     page = folder / "report.html"
     event_count = sum(len(video.events) for video in videos)
-    print(
-        f"{event_count:,} events; written in {cpu_seconds() - began:.1f} CPU-seconds; {megabytes(page):.1f} MB"
-    )
+    print(f"{event_count:,} events; {megabytes(page):.1f} MB in {cpu_seconds() - began:.1f} CPU-seconds")
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         for name, script in {"opening": None, **ACTIONS}.items():
