@@ -6,20 +6,21 @@ docs/recipes.md describes the rule, and benchmarks/gate.py measures what it save
 import cv2
 import numpy as np
 from torch import Tensor
-from torch.nn import functional
 
 STRETCH_SNIPPETS = 64
 """The gate forgets everything after so many snippets, so each such stretch can be extracted on its own."""
 
-_CELL_PIXELS = 4
+# Cells of 8 by 8 pixels overlap by half, so that a small person never falls between two.
+_CELL_STEP_PIXELS, _CELL_STEPS = 4, (2, 2)
 # A cell has changed once one of its colours has moved by more levels than a limit, which lies in this range.
-_LEAST_LIMIT, _MOST_LIMIT = 8.0, 20.0
-_CONTRAST_SHARE = 0.4
+_LEAST_LIMIT, _MOST_LIMIT = 5.0, 14.0
+_CONTRAST_SHARE = 0.3
 _NOISE_FACTOR = 7.5  # times the median difference, which makes five standard deviations
 _WIDE_CELLS = (7, 7)
-_WIDE_SHARE = 0.4  # of the limit, for what is faint but wide, such as smoke
+_WIDE_SHARE = 0.55  # of the limit, for what is faint but wide, such as smoke
 
 _CLOCK_BAND = 0.2  # of the height, at the top and at the bottom
+_TICK_SHARE = 0.4  # of the limit, since some digits differ little from the next
 _MOST_CLOCK_SHARE = 0.04  # of the cells
 # Masks for a cell's history, whose lowest bit says whether it changed in the latest snippet.
 _LATELY, _EARLIER = 0b0000_0000_1111, 0b1111_1111_0000
@@ -38,10 +39,9 @@ class Gate:
 
         A repeat takes the feature that its crop had in the snippet before. The others must be encoded.
         """
-        cells = functional.avg_pool2d(clips.flatten(0, 2).float(), _CELL_PIXELS, ceil_mode=True)
-        snippets = cells.permute(0, 2, 3, 1).contiguous().unflatten(0, clips.shape[:2]).cpu().numpy()
         is_repeat = np.zeros(clips.shape[:2], bool)
-        for number, pictures in enumerate(snippets):
+        for number, crops in enumerate(clips[:, :, 0].cpu().numpy()):
+            pictures = [_cells(crop) for crop in crops]
             if self._snippet_count % STRETCH_SNIPPETS == 0:
                 self._views = [_View(picture) for picture in pictures]
             else:
@@ -50,8 +50,15 @@ class Gate:
         return is_repeat
 
 
+def _cells(crop: np.ndarray) -> np.ndarray:
+    """Average a crop (3, S, S) over each cell, giving float32 (rows, columns, 3)."""
+    side = max(crop.shape[1] // _CELL_STEP_PIXELS, 1)
+    planes = [cv2.resize(plane, (side, side), interpolation=cv2.INTER_AREA) for plane in crop]
+    return cv2.blur(cv2.merge(planes).astype(np.float32), _CELL_STEPS, borderType=cv2.BORDER_REPLICATE)
+
+
 class _View:
-    """One crop over time. Its pictures are the mean colours of its cells, (rows, columns, 3)."""
+    """One crop over time. Its pictures are `_cells`."""
 
     def __init__(self, picture: np.ndarray) -> None:
         self._previous = picture
@@ -69,11 +76,11 @@ class _View:
         # Against the last encoded picture, not the previous one, so that a slow change adds up.
         difference = picture - self._encoded
         sizes = _largest_colour(difference)
-        noise = float(np.median(sizes[::2, ::2]))
-        limit = min(max(self._limit, _NOISE_FACTOR * noise), _MOST_LIMIT)
+        noise = min(_NOISE_FACTOR * float(np.median(sizes[::2, ::2])), _MOST_LIMIT)
+        limit = max(self._limit, noise)
 
         # Only what was already ticking then is passed over, so whatever creeps along leaves it and is seen.
-        is_clock = self._ticking(picture, limit)
+        is_clock = self._ticking(picture, max(_TICK_SHARE * limit, noise))
         is_ignored = is_clock & self._was_clock
         difference[is_ignored] = sizes[is_ignored] = 0
 
@@ -82,9 +89,9 @@ class _View:
             return False
         return True
 
-    def _ticking(self, picture: np.ndarray, limit: float) -> np.ndarray:
+    def _ticking(self, picture: np.ndarray, least_tick: float) -> np.ndarray:
         """Find what may be a clock, (rows, columns): a small, restless place near the top or bottom."""
-        has_changed = _largest_colour(picture - self._previous) > limit
+        has_changed = _largest_colour(picture - self._previous) > least_tick
         self._previous = picture
         self._history = self._history << 1 | cv2.dilate(has_changed.astype(np.uint8), _NEIGHBOURS)
         is_ticking = (self._history & _LATELY > 0) & (self._history & _EARLIER > 0)
