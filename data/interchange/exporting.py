@@ -20,6 +20,7 @@ from ..progress import tracked
 from ..store.shard import Entry, VideoFeatures
 from ..store.spec import ImportedSpec
 from ..store.store import Store
+from .areas import AREAS_FILE, areas_content
 from .export_folder import ExportFolder
 from .formats import SEGMENTS, STRIDE_FRAMES, Layout, array_content, is_xd_violence, layout_named
 from .lists import LIST_FOLDER, Exported, list_files
@@ -54,6 +55,7 @@ def export(
     `layout` is `npy`, which gives `<id>.npy` as float32 (snippets, crops, dim), or `vadclip`, `rtfm`, `xd`
     or `sultani`. With a `dataset`, only its videos are written, and with them the lists and frame labels of
     `vadclip`, `rtfm` or `xd`; `normal` gives other names for its negative class.
+    Where only a part of the picture was watched, `areas.json` says which, and `import` reads it.
     The files of this store's last export are replaced or removed. Others are replaced only with `overwrite`.
     """
     form, source, folder, result = layout_named(layout), Store(store), Path(output), Export()
@@ -70,6 +72,10 @@ def export(
     _warn_of_departures(source, entries, form)
     exported = {}
     with ExportFolder(folder, _origin(source, folder, form), overwrite) as files:
+        areas = {path: entry.area for entry in entries for path in paths[entry.id]}
+        if area_record := areas_content(areas, folder):
+            files.write(folder / AREAS_FILE, area_record)
+            log.warning("some features show only a part of the picture; %s says which", folder / AREAS_FILE)
         for video_id in tracked(paths, "export", progress):
             stored = source[video_id]
             for path, array in zip(paths[video_id], _arrays(stored, form), strict=True):
@@ -101,6 +107,8 @@ def _stored_videos(
         can_compare = not imported and video.path.exists()
         if can_compare and not store.entries[video.id].fingerprint.matches(video.path):
             failed[video.id] = f"{video.path}: has changed since it went into {store.path}; extract it again"
+        elif video.area not in (None, area := store.entries[video.id].area):
+            failed[video.id] = f"{video.id}: {store.path} has {area}, not {video.area}; extract it again"
     if len(failed) == len(videos):
         reasons = some_of(failed.values(), 1)
         raise InputError(f"{dataset_name(dataset)}: none of its videos can be exported: {reasons}")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..datasets.area import WHOLE_FRAME, Area
 from ..datasets.matching import MISSING
 from ..datasets.reading import DatasetLike, read_dataset
 from ..datasets.video import Video
@@ -19,6 +20,7 @@ from ..store.fingerprint import Fingerprint
 from ..store.shard import VideoFeatures
 from ..store.store import Store, StoreWriter
 from ..timeline import FrameTimes
+from .areas import read_areas
 from .discovery import Found, find_files, usual_crop_files
 from .feature_set import FeatureSet
 from .formats import CLIP_DIM, VIDEO_FEATURES, layout_named
@@ -106,7 +108,7 @@ def import_features(
         result.layout = files.layout.name
         result.crops = file_numbers if files.layout.file_per_crop else _crops(files, only_crops, folder)
         result.recipe = _recipe(files, sampling, encoder, folder)
-        _store_sources(sources, files, sampling, result, progress)
+        _store_sources(sources, files, sampling, read_areas(folder), result, progress)
         store.set_damaged_shards_aside()
     if isinstance(output, Store):
         output.refresh()
@@ -244,7 +246,12 @@ def _recipe(files: FeatureSet, sampling: Sampling, encoder: str | None, folder: 
 
 
 def _store_sources(
-    sources: list[VideoFiles], files: FeatureSet, sampling: Sampling, result: Import, progress: bool
+    sources: list[VideoFiles],
+    files: FeatureSet,
+    sampling: Sampling,
+    areas: dict[Path, Area],
+    result: Import,
+    progress: bool,
 ) -> None:
     assert result.recipe is not None
     # The recipe does not keep crops apart, so each entry says which it holds, in place of a decoder's name.
@@ -256,14 +263,17 @@ def _store_sources(
         for source in tracked(sources, "import", progress):
             with _noting_failure(source.video, result):
                 timeline = source.timeline(files, sampling)
-                if source.is_stored(timeline):
+                video_id, area = source.video.id, areas.get(source.paths[0], WHOLE_FRAME)
+                if source.is_stored(timeline) and result.store.entries[video_id].area == area:
                     result.reused.append(source.video.id)
                     continue
                 fingerprint = Fingerprint.of(*source.paths, *source.timing_paths)
                 values = files.read(source.paths, result.crops)
             if source.video.id in result.failed:
                 continue
-            writer.add(VideoFeatures(source.video.id, values, timeline, origin, source.device, fingerprint))
+            writer.add(
+                VideoFeatures(video_id, values, timeline, origin, source.device, fingerprint, area=area)
+            )
             result.imported.append(source.video.id)
             if source.frame_count is None:
                 result.estimated.append(source.video.id)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lasvad.data import InputError, Store, Video, compare, export, import_features
+from lasvad.data.datasets.area import WHOLE_FRAME, Area
 from lasvad.data.store.fingerprint import Fingerprint
 
 
@@ -236,3 +237,20 @@ def test_a_video_in_two_splits_of_one_class_is_not_taken_for_a_relabelled_one(tm
         tmp_path / "store", dict.fromkeys(["train/fire/a.mp4", "test/fire/a.mp4"], noise(3, 1, 4))
     )
     assert len(export(store, tmp_path / "out", progress=False)) == 2
+
+
+@pytest.mark.parametrize("layout", ["npy", "xd"])
+def test_the_watched_area_travels_with_an_export(tmp_path, layout):
+    areas = {"a.mp4": Area((0.5, 0, 1, 1)), "b.mp4": Area(ignore=((0, 0, 0.2, 0.1),)), "c.mp4": WHOLE_FRAME}
+    videos = [
+        replace(video_features(name, noise(3, 3, 8, seed=seed)), area=area)
+        for seed, (name, area) in enumerate(areas.items())
+    ]
+    store, out = write_store(tmp_path / "store", videos), tmp_path / "out"
+    export(store.path, out, layout=layout)
+    back = import_features(make_manifest(tmp_path, dict.fromkeys(areas, 48)), tmp_path / "back", features=out)
+    assert {name: back.store[name].area for name in areas} == areas
+
+    asked = [Video("a.mp4", tmp_path / "a.mp4", region=(0, 0, 0.5, 1)), Video("c.mp4", tmp_path / "c.mp4")]
+    assert "--region 0.5,0,1,1" in export(store.path, out, dataset=asked, layout=layout).failed["a.mp4"]
+    assert not (out / "areas.json").exists()
