@@ -93,7 +93,8 @@ class _View:
         """Find what may be a clock, (rows, columns): a small, restless place near the top or bottom."""
         has_changed = _largest_colour(picture - self._previous) > least_tick
         self._previous = picture
-        self._history = self._history << 1 | cv2.dilate(has_changed.astype(np.uint8), _NEIGHBOURS)
+        is_near_change = cv2.dilate(has_changed.astype(np.uint8), _NEIGHBOURS) > 0
+        self._history = (self._history << 1 | is_near_change).astype(np.uint16)
         is_ticking = (self._history & _LATELY > 0) & (self._history & _EARLIER > 0)
         band_rows = round(_CLOCK_BAND * len(picture))
         is_ticking[band_rows : len(picture) - band_rows] = False

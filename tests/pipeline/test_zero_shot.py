@@ -61,6 +61,13 @@ def test_an_event_that_fills_its_video_is_found_and_ordinary_footage_is_near_zer
     assert scores_of(footage(-1, 0.3 * np.arange(snippets)), scorer).max() < 0.01
 
 
+@pytest.mark.parametrize("scorer", ["zero-shot", "causal"])
+def test_a_passer_by_is_no_more_of_a_commotion_among_the_gates_repeats(scorer):
+    noisy, repeated = (np.r_[np.full(60, step), np.full(10, 0.3), np.full(60, step)] for step in (0.1, 0))
+    ungated, gated = (scores_of(footage(1, steps.cumsum()), scorer) for steps in (noisy, repeated))
+    np.testing.assert_allclose(gated, ungated, atol=0.01)
+
+
 def test_an_event_in_one_view_is_not_lost_among_the_others():
     quiet, burning = footage(-3, np.zeros(10)), footage(6, np.zeros(10))
     assert scores_of(np.hstack([quiet, quiet, burning])).min() > 0.99

@@ -23,6 +23,7 @@ TextBank = Sequence[np.ndarray]
 THRESHOLD = 0.5
 _SNIPPETS_AT_ONCE = 1024
 _LEAST_LENGTH = 1e-12
+_REPEAT_DISTANCE = 0.002  # what rounding leaves between equal features
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,11 @@ class ZeroShotScorer(Scorer):
             np.where(earlier == numbers, later, earlier),
             np.where(later == numbers, earlier, later),
         )
+        both_ways = np.stack([_distances(features, earlier), _distances(features, later)])
+        # The gate's repeats stand for noise. Taken as no change, they would make every passer-by a commotion.
+        both_ways[both_ways < _REPEAT_DISTANCE] = self.config.noise_change
         # A cut makes only one of the two steps large, so the lesser counts.
-        steps = np.minimum(_distances(features, earlier), _distances(features, later))
+        steps = both_ways.min(axis=0)
         if len(steps) > 2:  # an end has only one step, so a black frame there would count as change
             steps[[0, -1]] = steps[[1, -2]]
         return np.log(steps.max(axis=1) + self.config.noise_change)
