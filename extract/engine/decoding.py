@@ -12,11 +12,13 @@ from ...data.errors import InputError
 from ..devices import make_current
 from ..recipe import Recipe
 from ..threads import Channel, Stages, core_count
+from ..transforms.inputs import PLAIN_RESIZERS, Resizers
 from ..video.backends.nvdec import read_on_nvdec
 from ..video.backends.pyav import PlanMismatchError
 from ..video.frame_batch import DeclinedError, DecodedFrames, DecodeSummary
 from ..video.isolation.process import DecoderProcess
 from ..video.isolation.watchdog import Watchdog
+from .batching import Batched
 from .decoder_choice import choose_decoders
 from .messages import Attempt, Decoded, Failure, Request, Source, Task
 from .planning import find_source, plan_attempt, plan_tasks
@@ -24,6 +26,7 @@ from .preprocessing import preprocess_task
 from .retrying import after_error, after_last_span
 
 _NVDEC_THREADS = 7  # an H100's engines
+_BATCHING_DEVICES = ("cuda",)  # on a CPU, each thread resizes on a core of its own
 
 
 class DecodeStage:
@@ -44,6 +47,9 @@ class DecodeStage:
         self._stages, self._recipe, self._device, self._decoder = stages, recipe, device, decoder
         self._crops, self._outcomes = crops, outcomes
         self._cores = core_count()
+        self._resizers = PLAIN_RESIZERS
+        if device.type in _BATCHING_DEVICES:
+            self._resizers = Resizers(Batched(PLAIN_RESIZERS.crops), Batched(PLAIN_RESIZERS.thumbnails))
         self._waiting: Channel[Request] = stages.channel(sys.maxsize)
         self._tasks: Channel[Task] = stages.channel(2 * self._cores + _NVDEC_THREADS)
         self._requests_left = 0
@@ -111,7 +117,7 @@ class DecodeStage:
             return
         attempt.decoders.add(decoder)
         try:
-            summary = preprocess_task(task, items, self._recipe, self._crops.put)
+            summary = preprocess_task(task, items, self._recipe, self._resizers, self._crops.put)
         except (InputError, DeclinedError, PlanMismatchError) as error:
             with self._lock:
                 is_first_error = not attempt.dropped

@@ -1,13 +1,13 @@
 """Turning one task's decoded frames into encoder inputs, as they arrive."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from torch import Tensor
 
 from ..recipe import Recipe
 from ..transforms.gate import Gate
-from ..transforms.inputs import clip_runs
-from ..transforms.preprocess import preprocess
+from ..transforms.inputs import Resizers, clip_runs
 from ..video.frame_batch import DecodedFrames, DecodeSummary
 from .messages import Crops, Task
 
@@ -16,6 +16,7 @@ def preprocess_task(
     task: Task,
     items: Iterable[DecodedFrames[Tensor] | DecodeSummary],
     recipe: Recipe,
+    resizers: Resizers,
     hand_on: Callable[[Crops], None],
 ) -> DecodeSummary:
     """Hand on the crops of a task's clips, measure their motion, and mark the gate's repeats.
@@ -24,8 +25,8 @@ def preprocess_task(
     """
     attempt = task.attempt
     summary = DecodeSummary(attempt.source.index.edge_seconds)
-    augmentation = attempt.request.augmentation
-    transform = augmentation.preprocess if augmentation else preprocess
+    if augmentation := attempt.request.augmentation:
+        resizers = replace(resizers, crops=augmentation.preprocess)
 
     def chunks() -> Iterator[DecodedFrames[Tensor]]:
         nonlocal summary
@@ -37,7 +38,7 @@ def preprocess_task(
 
     motion = None if attempt.motion is None else attempt.motion[task.clip_range]
     runs = clip_runs(
-        chunks(), attempt.wanted[task.clip_range], attempt.request.area, recipe, motion, transform
+        chunks(), attempt.wanted[task.clip_range], attempt.request.area, recipe, motion, resizers
     )
     gate = Gate() if recipe.gate else None
     first = task.clip_range.start

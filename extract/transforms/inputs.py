@@ -1,7 +1,7 @@
 """From decoded frames to encoder inputs and motion. Every way of extracting a file does it here."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
@@ -10,11 +10,22 @@ from ...data.datasets.area import Area
 from ..recipe import Recipe
 from ..video.frame_batch import DecodedFrames, Geometry
 from ..video.spans import frames_in
-from .motion import measuring
+from .motion import measuring, thumbnails
 from .preprocess import assemble_clips, preprocess, without_mean_clip
 from .sampling import Wanted
 from .selection import frames_where
 from .watching import watched
+
+
+@dataclass(frozen=True)
+class Resizers:
+    """The two functions that read whole frames: one makes the crops, and one the pictures for the motion."""
+
+    crops: Callable[[Tensor, Geometry, Recipe], Tensor] = preprocess
+    thumbnails: Callable[[Tensor, Geometry], np.ndarray] = thumbnails
+
+
+PLAIN_RESIZERS = Resizers()
 
 
 def clip_runs(
@@ -23,7 +34,7 @@ def clip_runs(
     area: Area,
     recipe: Recipe,
     motion: np.ndarray | None,
-    transform: Callable[[Tensor, Geometry, Recipe], Tensor] = preprocess,
+    resizers: Resizers = PLAIN_RESIZERS,
 ) -> Iterator[Tensor]:
     """Yield the wanted clips in runs of (clips, crops, clip_frames, 3, S, S), holding only a few frames.
 
@@ -33,9 +44,9 @@ def clip_runs(
     chunks = (replace(chunk, pixels=watched(chunk.pixels, chunk.geometry, area)) for chunk in chunks)
     if wanted.pairs is not None:
         assert motion is not None
-        chunks = measuring(chunks, frame_numbers, wanted.pairs, motion)
+        chunks = measuring(chunks, frame_numbers, wanted.pairs, motion, resizers.thumbnails)
         chunks = _only(chunks, np.isin(frame_numbers, clip_frame_numbers))
-    crops = (transform(chunk.pixels, chunk.geometry, recipe) for chunk in chunks)
+    crops = (resizers.crops(chunk.pixels, chunk.geometry, recipe) for chunk in chunks)
     runs = assemble_clips(crops, clip_frame_numbers, wanted.clips)
     return without_mean_clip(runs) if recipe.subtract_mean_clip else runs
 

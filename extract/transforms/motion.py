@@ -3,7 +3,7 @@
 Files and live cameras share `thumbnails` and `measure_motion`. docs/recipes.md describes the values.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -110,7 +110,11 @@ class FramePairs:
 
 
 def measuring(
-    chunks: Iterable[DecodedFrames[Tensor]], frame_numbers: np.ndarray, pairs: FramePairs, motion: np.ndarray
+    chunks: Iterable[DecodedFrames[Tensor]],
+    frame_numbers: np.ndarray,
+    pairs: FramePairs,
+    motion: np.ndarray,
+    shrink: Callable[[Tensor, Geometry], np.ndarray] = thumbnails,
 ) -> Iterator[DecodedFrames[Tensor]]:
     """Pass on the frames of the rising `frame_numbers`, and fill in each pair's `motion` as they go by."""
     held: dict[int, np.ndarray] = {}
@@ -122,7 +126,7 @@ def measuring(
         begun_count = int(np.searchsorted(pairs.frames[:, 0], numbers[-1], side="right"))
         is_paired = np.isin(numbers, pairs.frames[measured_count:begun_count])
         if is_paired.any():
-            pictures = thumbnails(frames_where(chunk.pixels, is_paired), chunk.geometry)
+            pictures = shrink(frames_where(chunk.pixels, is_paired), chunk.geometry)
             held.update(zip(numbers[is_paired].tolist(), pictures, strict=True))
         for snippet in range(measured_count, ready_count):
             first, second = pairs.frames[snippet]
