@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from ...data.datasets.area import WHOLE_BOX
-from ...data.errors import InputError
 from ...data.store.shard import VideoFeatures
 from .usual_footage import (
     PARTS,
     Examples,
     Footage,
     appearances,
+    learnt_motion,
     signatures,
     sorted_by_camera,
     strangeness,
@@ -22,15 +22,17 @@ from .usual_footage import (
 from .usual_motion import Background, boxes_around_peaks, excess, usual_amounts
 
 _SNIPPETS_AT_ONCE = 1024
-_SURELY_KNOWN = 0.7  # of a camera's tolerance
+_SURELY_KNOWN = 0.7  # of a camera's tolerance; beyond it, departures fade out
+_DRIFT_DEVIATIONS = (2.0, 4.0)  # of the whole picture's light; between them, appearance fades out
+_LINEAR_DEVIATIONS = 3.0
+
+# These set the scale of a camera's departures, from its own held-out footage.
 _HIGH_QUANTILE, _HIGH_DEVIATIONS = 0.95, 1.645  # as in a normal distribution
 _LEAST_APPEARANCE_SPREAD = 0.002  # a few times the rounding of float16
 _LEAST_MOTION_SPREAD = 0.3
-_MOST_SHARE_OF_A_VIDEO = 0.75
-_DRIFT_DEVIATIONS = (2.0, 4.0)
+_FEW_SNIPPETS = 20.0  # with only so many, the spread is doubled
+_MOST_SHARE_OF_A_VIDEO = 0.75  # of the examples, or too little is left when that video is held out
 _OTHER_VIDEO_FACTOR = 1.3  # how much further another video is than another part of the same
-_FEW_SNIPPETS = 20.0
-_LINEAR_DEVIATIONS = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,14 @@ class _Camera:
 
     footage: Footage
     tolerance: float
+    """The strangeness at which another camera begins."""
     appearance_scale: np.ndarray  # (2,): centre and spread
     motion_scale: np.ndarray
 
     @classmethod
     def calibrated(cls, footage: Footage, has_motion: bool) -> "_Camera":
-        (examples,) = footage.examples
+        """Measure a camera's footage against itself."""
+        examples = footage.examples
         own_strangeness = strangeness(examples.signatures, footage.signature[None], has_motion)
         return cls(
             footage,
@@ -55,7 +59,7 @@ class _Camera:
 
     @cached_property
     def _neighbours(self) -> "_Neighbours":
-        return _Neighbours(self.footage.examples[0].appearance)
+        return _Neighbours(self.footage.examples.appearance)
 
     @cached_property
     def _usual_amounts(self) -> np.ndarray:
@@ -63,7 +67,7 @@ class _Camera:
 
     @cached_property
     def _background(self) -> Background:
-        return Background(self.footage.examples[0].motion)
+        return Background(self.footage.examples.motion)
 
     def departures(self, appearance: np.ndarray, motion: np.ndarray | None) -> dict[str, np.ndarray]:
         """Judge snippets that show this camera."""
@@ -93,14 +97,15 @@ class Usual:
     @classmethod
     def fit(cls, normal: Sequence[VideoFeatures]) -> "Usual":
         """Learn from normal videos, which are read one at a time. The same videos give the same result."""
-        return cls([], has_motion=len(normal) > 0 and normal[0].motion is not None).extended(normal)
+        return cls([], has_motion=False).extended(normal)
 
     def extended(self, normal: Sequence[VideoFeatures]) -> "Usual":
         """Return what is usual by this and by more normal videos. This object stays as it is."""
-        if not self._cameras and len(normal):
-            self = Usual([], normal[0].motion is not None)
-        footage = sorted_by_camera(normal, [camera.footage for camera in self._cameras], self.has_motion)
-        return Usual([_Camera.calibrated(each, self.has_motion) for each in footage], self.has_motion)
+        has_motion = self.has_motion
+        if not self._cameras and len(normal):  # the first video decides
+            has_motion = normal[0].motion is not None
+        footage = sorted_by_camera(normal, [camera.footage for camera in self._cameras], has_motion)
+        return Usual([_Camera.calibrated(each, has_motion) for each in footage], has_motion)
 
     @property
     def camera_count(self) -> int:
@@ -115,16 +120,13 @@ class Usual:
         multiplied by it. `box` is (snippets, 4): left, top, right and bottom of the strongest departure, as
         fractions of the watched area, and all of it where no place can be told.
         """
-        if self.has_motion and motion is None:
-            raise InputError(
-                "what is usual was learnt with motion, but these features have none; extract them again"
-            )
+        motion = learnt_motion(motion, self.has_motion)
         signals = ("appearance", "motion") if self.has_motion else ("appearance",)
         found = {name: np.zeros(len(features), np.float32) for name in (*signals, "known")}
         found["box"] = np.tile(np.array(WHOLE_BOX, np.float32), (len(features), 1))
         for start in range(0, len(features) if self._cameras else 0, _SNIPPETS_AT_ONCE):
             part = slice(start, start + _SNIPPETS_AT_ONCE)
-            own_motion = motion[part] if self.has_motion and motion is not None else None
+            own_motion = None if motion is None else motion[part]
             self._judge(appearances(features[part]), own_motion, {name: found[name][part] for name in found})
         for name in signals:
             found[name] *= found["known"]
@@ -147,7 +149,7 @@ class Usual:
         """Return everything that has been learnt, as named arrays."""
         tensors = {"has_motion": np.array([self.has_motion])}
         for number, camera in enumerate(self._cameras):
-            own = vars(camera.footage.examples[0]) | {
+            own = vars(camera.footage.examples) | {
                 "signature": camera.footage.signature,
                 "moments": camera.footage.moments,
                 "tolerance": np.array([camera.tolerance]),
@@ -205,7 +207,7 @@ def _held_out_distances(examples: Examples) -> np.ndarray:
 
 def _held_out_excess(footage: Footage) -> np.ndarray:
     """Measure each example's motion against that of the other parts of the camera's videos."""
-    (examples,) = footage.examples
+    examples = footage.examples
     found = np.empty(len(examples))
     for part in np.unique(examples.parts):
         usual = usual_amounts(np.delete(footage.moments, part, axis=0).sum(axis=0))

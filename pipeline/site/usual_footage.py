@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from ...data.errors import InputError
 from ...data.store.shard import VideoFeatures
 from .usual_motion import (
     MOMENTS_SHAPE,
@@ -23,11 +24,20 @@ MOST_EXAMPLES_OF_A_CAMERA = 2048
 
 _MOST_CROPS = 3
 _MOST_DIM = 512
-_STRETCH_SNIPPETS = 16
-_ACTIVE_WEIGHT = 20.0
+_STRETCH_SNIPPETS = 16  # so many in a row are given to one camera
+_ACTIVE_WEIGHT = 20.0  # how much likelier a snippet is to be kept if something happens in it
 _OTHER_FEATURES = 0.13  # as 1 - cosine
-_SAME_CAMERA = 0.6
+_SAME_CAMERA = 0.6  # of the tolerance; a stretch that is stranger starts a camera of its own
 _OWN_NOISE_MARGIN = 4.0
+
+
+def learnt_motion(motion: np.ndarray | None, has_motion: bool) -> np.ndarray | None:
+    """Return a video's motion if motion is learnt, and refuse a video that then has none."""
+    if has_motion and motion is None:
+        raise InputError(
+            "what is usual was learnt with motion, but these features have none; extract them again"
+        )
+    return motion if has_motion else None
 
 
 def appearances(features: np.ndarray) -> np.ndarray:
@@ -73,9 +83,8 @@ class Examples:
     def of(cls, video: VideoFeatures, number: int, has_motion: bool) -> "Examples":
         """Take all of a video's snippets."""
         appearance, count = appearances(video.features), len(video.features)
-        if has_motion:
-            assert video.motion is not None
-            motion, is_active = video.motion.astype(np.float16, copy=False), has_movement(video.motion)
+        if (motion := learnt_motion(video.motion, has_motion)) is not None:
+            motion, is_active = motion.astype(np.float16, copy=False), has_movement(motion)
         else:
             steps = np.linalg.norm(np.diff(appearance.astype(np.float32), axis=0), axis=2).max(axis=1)
             steps = np.append(steps, 0)
@@ -86,6 +95,8 @@ class Examples:
     @classmethod
     def joined(cls, several: Sequence["Examples"]) -> "Examples":
         """Put sets of examples end to end."""
+        if len(several) == 1:
+            return several[0]
         return cls(
             *(np.concatenate([getattr(each, field.name) for each in several]) for field in fields(cls))
         )
@@ -121,16 +132,21 @@ class Footage:
     signature: np.ndarray
     moments: np.ndarray
     """(PARTS, *MOMENTS_SHAPE): the motion of all its snippets, summed for each part. Empty without motion."""
-    examples: list[Examples]
+    pieces: list[Examples]
+
+    @property
+    def examples(self) -> Examples:
+        """All its examples."""
+        return Examples.joined(self.pieces)
 
     @property
     def snippet_count(self) -> float:
         """How many snippets it has been given."""
-        return sum(each.counts.sum() for each in self.examples)
+        return sum(piece.counts.sum() for piece in self.pieces)
 
     def add(self, examples: Examples) -> None:
         """Take in more snippets."""
-        self.examples.append(examples)
+        self.pieces.append(examples)
         if self.moments.size:
             for part in np.unique(examples.parts):
                 self.moments[part] += moments(examples.motion[examples.parts == part])
@@ -143,8 +159,8 @@ def sorted_by_camera(
 
     Each video is read once, and memory does not grow with their number.
     """
-    cameras = [Footage(each.signature, each.moments.copy(), list(each.examples)) for each in earlier]
-    numbers = [int(examples.videos.max()) for camera in cameras for examples in camera.examples]
+    cameras = [Footage(each.signature, each.moments.copy(), list(each.pieces)) for each in earlier]
+    numbers = [int(camera.examples.videos.max()) for camera in cameras]
     random = np.random.default_rng(0)
     added_count = 0
     for number, video in enumerate(videos, max(numbers, default=-1) + 1):
@@ -171,12 +187,9 @@ def _add_stretch(stretch: Examples, cameras: list[Footage], has_motion: bool) ->
     is_alike = own_strangeness < limit  # the others lie beyond a cut
     if not is_alike.any():
         return
-    gaps = (
-        strangeness(signature, np.stack([each.signature for each in cameras]), has_motion)[0]
-        if cameras
-        else []
-    )
-    if len(gaps) and np.min(gaps) < _SAME_CAMERA * limit:
+    known = np.reshape([camera.signature for camera in cameras], (-1, signature.shape[1]))
+    gaps = strangeness(signature, known, has_motion)[0]
+    if gaps.min(initial=np.inf) < _SAME_CAMERA * limit:
         camera = cameras[np.argmin(gaps)]
     else:
         camera = Footage(signature[0], np.zeros((PARTS, *MOMENTS_SHAPE) if has_motion else 0), [])
@@ -187,11 +200,11 @@ def _add_stretch(stretch: Examples, cameras: list[Footage], has_motion: bool) ->
 def _bounded(cameras: list[Footage], random: np.random.Generator) -> list[Footage]:
     """Keep the cameras that have the most footage, and share the room for examples out among them."""
     cameras = sorted(cameras, key=lambda camera: -camera.snippet_count)[:MOST_CAMERAS]
-    joined = [Examples.joined(camera.examples) for camera in cameras]
+    joined = [camera.examples for camera in cameras]
     room = MOST_EXAMPLES
     for done, number in enumerate(np.argsort([len(examples) for examples in joined], kind="stable")):
         kept = joined[number].thinned(min(room // (len(cameras) - done), MOST_EXAMPLES_OF_A_CAMERA), random)
-        cameras[number].examples = [kept]
+        cameras[number].pieces = [kept]
         cameras[number].signature = np.median(kept.signatures, axis=0)
         room -= len(kept)
     return cameras

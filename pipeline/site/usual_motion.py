@@ -14,18 +14,18 @@ _SLIGHT_SPEED = 0.01  # in pictures a second; slower is noise
 _SLIGHT_UNEXPLAINED = 0.1
 _NEIGHBOURHOOD_CELLS = 0.5
 _PRIOR_WEIGHT = 5.0  # so that one flicker does not set what is usual
-_NEXT_CELL_SHARE = 0.7
-_ANY_DIRECTION_SHARE = 0.25
+_NEXT_CELL_SHARE = 0.7  # of a neighbouring cell's amount is usual here too
+_ANY_DIRECTION_SHARE = 0.25  # of a cell's speed is usual in every direction
 
 MOMENTS_SHAPE = (2, *MOTION_SHAPE[:2], len(_ANGLES) + 2)
 
 _DARK_BRIGHTNESS = 0.1  # added before the log, so that noise in the dark is no edge
 _EDGE_CONTRAST = 0.08
 _PLAIN_EDGES = 120.0  # so that in a bare room the few edges of a new thing do not make another camera
-_OTHER_EDGES = 0.42
-_OTHER_LIGHT = np.log(2, dtype=np.float32)
+_OTHER_EDGES = 0.42  # the relative distance at which edges are those of another camera
+_OTHER_LIGHT = np.log(2, dtype=np.float32)  # twice or half as bright
 _SLIGHT_BRIGHTNESS = 1 / 255
-_THING_BRIGHTNESS = 0.02
+_THING_BRIGHTNESS = 0.02  # the least by which a new thing changes its cell
 _BOX_SHARE = 0.5
 
 

@@ -154,6 +154,8 @@ def test_each_snippet_is_judged_alone_and_alike_after_saving(usual, film):
             assert alone[0] == pytest.approx(together[name][number], abs=1e-3)
     with pytest.raises(InputError, match="motion"):
         usual.departures(features, None)
+    with pytest.raises(InputError, match="motion"):
+        usual.extended([replace(videos[0], motion=None)])
 
 
 def made_up(camera, seed, snippets=30, crops=1, dim=48, noise=0.15):
