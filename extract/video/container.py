@@ -17,18 +17,20 @@ from ...data.timeline import DEFAULT_FPS
 
 MAX_PIXELS = 8192 * 8192
 MAX_ASPECT_RATIO = 32
+PIXEL_LIMIT = {"max_pixels": str(2 * MAX_PIXELS)}
+"""Opening decodes a frame, which would take gigabytes at the sizes that are then refused."""
 
 # Before version 19, PyAV refuses a video whose title is not UTF-8.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 # Formats that hold their own video. Playlists, concat lists and SDP files name other files and addresses,
 # and FFmpeg would play a text file as a video of its letters.
-_DEMUXERS = (
+DEMUXERS = (
     "mov,matroska,avi,mpegts,mpeg,flv,live_flv,asf,mxf,gxf,ogg,rm,nut,wtv,dv,ivf,obu,yuv4mpegpipe,"
     "h261,h263,h264,hevc,vvc,m4v,mpegvideo,vc1,dirac,dnxhd,mjpeg,mpjpeg,dhav,hxvs,ifv,mxg,nc,cine,"
     "gif,apng,image2,jpeg_pipe,png_pipe,bmp_pipe,tiff_pipe,webp_pipe"
 )
 # With these, neither a colon nor `%d` in a name means anything.
-_ONE_FILE_ONLY = {"protocol_whitelist": "file", "format_whitelist": _DEMUXERS, "pattern_type": "none"}
+_ONE_FILE_ONLY = {"protocol_whitelist": "file", "format_whitelist": DEMUXERS, "pattern_type": "none"}
 _MAX_REORDER_FRAMES = 16
 _UNKNOWN_AVI_FRAMES = 2**30  # in the header of one that was written to a pipe
 _CLOCK_JUMP_SECONDS = 10.0  # as in FFmpeg's own player
@@ -42,23 +44,26 @@ def open_video(
 
     `by_index` reads an AVI file's packets from where its index says, even if they are garbage.
     """
-    # Opening decodes a frame, which would take gigabytes at the sizes that are refused below.
-    options = _ONE_FILE_ONLY | {"max_pixels": str(2 * MAX_PIXELS)}
+    options = _ONE_FILE_ONLY | PIXEL_LIMIT
     if by_index:
         options["fflags"] = "+sortdts"
-    with av.open(f"file:{path}", options=options, hwaccel=hwaccel, **_LENIENT_TAGS) as container:
-        streams = [
-            stream
-            for stream in container.streams.video
-            if stream.codec_context is not None
-            and not stream.disposition & av.stream.Disposition.attached_pic
-        ]
-        if not streams:
-            raise InputError("holds no video stream that can be decoded; remove it or convert it to H.264")
-        stream = max(streams, key=_prominence)
-        require_supported_size(stream.codec_context.width, stream.codec_context.height)
-        stream.codec_context.thread_count = 1  # videos, and parts of one, are decoded side by side instead
-        yield container, stream
+    with av.open(f"file:{path}", options=options, hwaccel=hwaccel, **LENIENT_TAGS) as container:
+        yield container, main_stream(container)
+
+
+def main_stream(container: InputContainer) -> VideoStream:
+    """Choose the video stream, and refuse one whose frames are too large."""
+    streams = [
+        stream
+        for stream in container.streams.video
+        if stream.codec_context is not None and not stream.disposition & av.stream.Disposition.attached_pic
+    ]
+    if not streams:
+        raise InputError("holds no video stream that can be decoded; remove it or convert it to H.264")
+    stream = max(streams, key=_prominence)
+    require_supported_size(stream.codec_context.width, stream.codec_context.height)
+    stream.codec_context.thread_count = 1  # videos, and parts of one, are decoded side by side instead
+    return stream
 
 
 def _prominence(stream: VideoStream) -> tuple[bool, int]:
@@ -78,7 +83,7 @@ def require_supported_size(width: int, height: int) -> None:
 
 def longest_gap_seconds(container: InputContainer) -> float:
     """Return the longest gap between frames that a player waits for. Beyond it, the clock has jumped."""
-    clock_may_jump = container.format.flags & av.format.Flags.ts_discont.value  # type: ignore[operator]
+    clock_may_jump = container.format.flags & av.format.Flags.ts_discont.value
     return _CLOCK_JUMP_SECONDS if clock_may_jump else np.inf
 
 

@@ -35,6 +35,11 @@ class Geometry:
     flip_horizontal: bool = False
     flip_vertical: bool = False
 
+    @property
+    def is_turned(self) -> bool:
+        """Whether a stored frame has to be transposed or flipped."""
+        return self.transpose or self.flip_horizontal or self.flip_vertical
+
     def upright(self, frames: "Tensor") -> "Tensor":
         """Transpose and flip (frames, 3, H, W). The stretch is left to whichever resize follows."""
         if self.transpose:

@@ -36,6 +36,25 @@ class DecoderStartError(RuntimeError):
     """No decoder can run here, whatever the video."""
 
 
+def start_worker(module: str, stderr: Any, *arguments: str) -> subprocess.Popen[bytes]:
+    """Run one of our modules in a child process, with pipes for its standard input and output."""
+    own = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1", "no_proxy": "*"}
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-X", "faulthandler", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        env={**os.environ, **own},
+        process_group=0,  # Ctrl-C is for the parent, which saves its work and then stops this
+    )
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # a user's pipes have a quota; the usual size is only slower
+            fcntl.fcntl(process.stdout.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)  # type: ignore[union-attr]
+    return process
+
+
 class DecoderProcess:
     """A child process that decodes for one thread. It starts on first use, and again after a crash.
 
@@ -150,20 +169,7 @@ class DecoderProcess:
         self._ready = False
         # Not a pipe, which would fill up and block the decoder, as it is read only after a crash.
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-X", "faulthandler", "-m", f"{__package__}.worker", str(TIMEOUT_SECONDS)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._stderr,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OMP_NUM_THREADS": "1"},
-            process_group=0,  # Ctrl-C is for the parent, which saves its work and then stops this
-        )
-        if sys.platform == "linux":
-            import fcntl
-
-            with contextlib.suppress(OSError):  # a user's pipes have a quota; the usual size is only slower
-                fcntl.fcntl(process.stdout.fileno(), fcntl.F_SETPIPE_SZ, _PIPE_BYTES)  # type: ignore[union-attr]
-        return process
+        return start_worker(f"{__package__}.worker", self._stderr, str(TIMEOUT_SECONDS))
 
     def _interrupt(self) -> None:
         """Make a pending request fail, from another thread."""

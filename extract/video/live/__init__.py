@@ -1,0 +1,1 @@
+"""Reading cameras and recorders, each in a process of its own. Nothing here imports PyTorch."""
