@@ -11,6 +11,9 @@ from .experiments.result import Experiment as Experiment
 from .interchange import Manifest as Manifest
 from .interchange import import_features as import_features
 from .interchange import manifest as manifest
+from .live.event import LiveEvent as LiveEvent
+from .live.job import Watch as Watch
+from .live.job import watch as watch
 from .run.config import TrainConfig as TrainConfig
 from .run.inspection import inspect as inspect
 from .training.curves import Epoch as Epoch

@@ -113,6 +113,10 @@ class FeatureSource:
             )
         return self.encoder
 
+    def extractors(self) -> list[FeatureExtractor]:
+        """Return the extractor of each stream."""
+        return [self.extractor()]
+
     def encode_frames(self, frames: FrameSource, video_id: str, area: Area) -> VideoFeatures:
         """Compute the features of an area of some frames, without storing them."""
         return encode_frames(frames, self.extractor(), video_id, area)

@@ -96,7 +96,7 @@ class JoinedSource(FeatureSource):
     def extractor(self) -> FeatureExtractor:
         raise InputError(f"{self._origin}: has several streams, and so no single backbone")
 
-    def _extractors(self) -> list[FeatureExtractor]:
+    def extractors(self) -> list[FeatureExtractor]:
         for stream, source in zip(self.spec.streams, self.sources, strict=True):
             if not source.can_extract:
                 raise self._needs_store(stream.name)
@@ -109,10 +109,10 @@ class JoinedSource(FeatureSource):
         )
 
     def encode_frames(self, frames: FrameSource, video_id: str, area: Area) -> VideoFeatures:
-        return joined_features(encode_frames_together(frames, self._extractors(), video_id, area), self.spec)
+        return joined_features(encode_frames_together(frames, self.extractors(), video_id, area), self.spec)
 
     def encode_video(self, video: Video) -> VideoFeatures:
-        parts = encode_video_together(video, self._extractors(), self.runtime.decoder)
+        parts = encode_video_together(video, self.extractors(), self.runtime.decoder)
         return joined_features(parts or [source.encode_video(video) for source in self.sources], self.spec)
 
     def require_own(self, video: VideoFeatures) -> None:

@@ -70,23 +70,26 @@ def joined_features(parts: Sequence[VideoFeatures], spec: JoinedSpec) -> VideoFe
     clock = parts[_clock_stream(parts, spec)]
     finest = max([clock, *parts], key=lambda part: len(part.timeline))
     edges = _edges_by_clock(finest, clock)
-    crop_count = max(part.features.shape[1] for part in parts)
-    streams = []
-    for part in parts:
-        features = part.features
-        if features.shape[1] != crop_count:
-            features = features.mean(axis=1, keepdims=True)
-        features = _resampled(features, _edges_by_clock(part, clock), edges)
-        streams.append(np.broadcast_to(features, (len(features), crop_count, features.shape[2])))
+    streams = [_resampled(part.features, _edges_by_clock(part, clock), edges) for part in parts]
     return replace(
         clock,
-        features=np.concatenate(streams, axis=2),
+        features=side_by_side(streams),
         timeline=clock.timeline if finest is clock else _timeline_of(edges, clock.timeline),
         fingerprint=_joint_fingerprint(parts),
         damage=_first_damage(parts),
         spec=spec,
         motion=_joint_motion(parts, clock, edges),
     )
+
+
+def side_by_side(streams: Sequence[np.ndarray]) -> np.ndarray:
+    """Join the same snippets' features, each (snippets, crops, dim), along their last axis."""
+    crop_count = max(features.shape[1] for features in streams)
+    widened = [
+        own if own.shape[1] == crop_count else own.mean(axis=1, keepdims=True).repeat(crop_count, axis=1)
+        for own in streams
+    ]
+    return np.concatenate(widened, axis=2)
 
 
 def _joint_motion(

@@ -218,6 +218,56 @@ def detect_command(as_json: bool, **options: Any) -> None:
     )
 
 
+@lasvad.command("watch")
+@click.argument("sources", nargs=-1, metavar="SOURCE...")
+@shared.output("DIR", "For events.jsonl, snapshots, clips and the report.", "lasvad-watch")
+@click.option("--cameras", metavar="YAML", help="Named cameras, each with its own settings.")
+@shared.model
+@shared.area
+@shared.recipe_name
+@shared.fast
+@shared.threshold
+@click.option(
+    "--notify", multiple=True, metavar="URL", help="Send alerts to this Apprise address. May be repeated."
+)
+@click.option(
+    "--disk-gb", type=click.FloatRange(0), metavar="GB", help="For snapshots and clips; 10 by default."
+)
+@click.option("--clips/--no-clips", default=True, help="Save a clip of each event.")
+@shared.report
+@click.option("--once", is_flag=True, help="Stop where the footage ends, instead of waiting for more.")
+@shared.choice("--transport", "tcp udp", "For RTSP; tcp by default.")
+@click.option(
+    "--timeout-seconds",
+    type=click.FloatRange(0, min_open=True),
+    metavar="S",
+    help="A camera that is silent for so long is offline; 10 by default.",
+)
+@shared.network
+@click.option("--json", "as_json", is_flag=True, help="Print each event as its line of events.jsonl.")
+@click.option("--progress/--no-progress", default=True, help="Log each camera's status every minute.")
+def watch_command(as_json: bool, **options: Any) -> None:
+    """Watch cameras and recorders, and announce events as they start and end.
+
+    A SOURCE is an rtsp:// or http:// address, a local camera's number, a recorder's folder or a video.
+    In an address, ${NAME} stands for that environment variable.
+    """
+    with pipeline.watch(**_given(options)) as watch:
+
+        def print_events() -> None:
+            for event in watch:
+                text = event.to_line() if as_json else str(event)
+                click.echo(text.encode(errors="backslashreplace").decode())
+
+        try:
+            print_events()
+        except KeyboardInterrupt:  # the usual way to end, so no failure
+            watch.stop()
+            print_events()
+            sys.exit(0)
+    sys.exit(1 if watch.failed else 0)
+
+
 @lasvad.command("manifest")
 @click.argument("benchmark", metavar="ucf-crime|xd-violence|shanghaitech")
 @shared.output("CSV", "The manifest to write.")

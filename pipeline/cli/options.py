@@ -69,7 +69,7 @@ def _one_or_several(_context: click.Context, _option: click.Parameter, values: t
 
 def _weights_of_streams(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> object:
     """Refuse several `--weights`, unless the command can give each to a stream."""
-    if len(values) > 1 and context.command.name not in ("train", "evaluate", "detect"):
+    if len(values) > 1 and context.command.name not in ("train", "evaluate", "detect", "watch"):
         raise click.UsageError(f"--weights is given {len(values)} times, but takes one value.")
     return _one_or_several(context, option, values)
 
@@ -215,22 +215,27 @@ store = click.option(
     help="Use these features, and add any that are missing. A new store is created. "
     "Repeat it to join several streams.",
 )
-scorer = together(
+model = together(
     click.option(
         "--model", type=FOLDER, metavar="RUN", help="A trained run. Without one, descriptions score."
     ),
     click.option(
         "--classes", metavar="NAMES|FILE", help="Without a model: fire,fall or a file of descriptions."
     ),
+)
+threshold = click.option(
+    "--threshold", type=click.FloatRange(0, 1), metavar="SCORE", help="Events must pass this score."
+)
+report = click.option("--report/--no-report", default=True, help="Write report.html and its pictures.")
+scorer = together(
+    model,
     store,
     normal,
     fps,
     area,
     recipe_name,
     fast,
-    click.option(
-        "--threshold", type=click.FloatRange(0, 1), metavar="SCORE", help="Events must pass this score."
-    ),
-    click.option("--report/--no-report", default=True, help="Write report.html and its pictures."),
+    threshold,
+    report,
 )
 LAYOUTS = "npy vadclip rtfm xd sultani"

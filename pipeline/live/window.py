@@ -7,6 +7,7 @@ import numpy as np
 from ...data.timeline import Timeline
 
 _GAP_SECONDS = 10.0  # longer than any smoothing in time
+_SPARE_ROWS = 16
 
 
 class Window:
@@ -18,6 +19,9 @@ class Window:
         self.seconds = np.empty((0, 2))
         """(snippets, 2): when each starts and ends."""
         self._is_broken_off = False
+        # `arrays` are views that end at `_end`, so that adding a row seldom copies the others.
+        self._buffers: dict[str, np.ndarray] = {}
+        self._end = self._capacity = 0
 
     def __len__(self) -> int:
         return len(self.seconds)
@@ -39,23 +43,27 @@ class Window:
         first = int(np.searchsorted(self.seconds[:, 0], start_seconds - self._span_seconds))
         first = min(first, len(self) - keep)
         self.seconds = np.concatenate([self.seconds[first:], [[start_seconds, end_seconds]]])
-        self.arrays = {
-            name: np.concatenate([self.arrays.get(name, values[:0])[first:], values])
-            for name, values in row.items()
-        }
+        if self._end == self._capacity:
+            self._make_room(row, first)
+        for name, values in row.items():
+            self._buffers[name][self._end] = values[0]
+        self._end += 1
+        self.arrays = {name: rows[self._end - len(self) : self._end] for name, rows in self._buffers.items()}
+
+    def _make_room(self, row: Mapping[str, np.ndarray], first: int) -> None:
+        """Move the rows from `first` on to the front of new, longer buffers."""
+        self._end = len(self) - 1
+        self._capacity = len(self) + len(self) // 4 + _SPARE_ROWS
+        for name, values in row.items():
+            self._buffers[name] = np.empty((self._capacity, *values.shape[1:]), values.dtype)
+            self._buffers[name][: self._end] = self.arrays.get(name, values[:0])[first:]
 
     def break_off(self) -> None:
         """Note a gap in the footage. Even a long one counts as short, so that nothing is forgotten."""
         self._is_broken_off = True
 
-    def saved(self, prefix: str) -> dict[str, np.ndarray]:
-        """Return the content as arrays whose names begin with `prefix`."""
-        arrays = {f"{prefix}/{name}": values for name, values in self.arrays.items()}
-        return {prefix: self.seconds, **arrays}
-
-    def restore(self, saved: Mapping[str, np.ndarray], prefix: str) -> None:
-        """Take back what `saved` gave, as footage before a gap."""
-        self.seconds = saved[prefix].copy()
-        own = [name for name in saved if name.startswith(f"{prefix}/")]
-        self.arrays = {name.removeprefix(f"{prefix}/"): saved[name] for name in own}
+    def restore(self, arrays: Mapping[str, np.ndarray], seconds: np.ndarray) -> None:
+        """Replace the content with that of an earlier run, as footage before a gap."""
+        self.arrays, self.seconds = dict(arrays), seconds.copy()
+        self._end = self._capacity = 0
         self.break_off()

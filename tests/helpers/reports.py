@@ -27,12 +27,12 @@ ODD_CLASS = "</script><img src=x onerror=alert(1)> --> $\\bad$ & 火"
 CLASSES = ["normal", "fire", "road_accident"]
 
 
-def installed(*names):
+def installed(*names, required_by="LASVAD_REQUIRE_BROWSER"):
     """The first of these programs that is on the path."""
     executable = next(filter(None, map(shutil.which, names)), None)
     if not executable:
-        if os.environ.get("LASVAD_REQUIRE_BROWSER"):
-            pytest.fail(f"LASVAD_REQUIRE_BROWSER is set, but no {names[0]} is on PATH")
+        if os.environ.get(required_by):
+            pytest.fail(f"{required_by} is set, but no {names[0]} is on PATH")
         pytest.skip(f"needs {names[0]}")
     return executable
 

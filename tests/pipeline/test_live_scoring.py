@@ -39,7 +39,7 @@ def test_a_score_looks_one_second_ahead_and_its_scorers_past_back():
 def test_the_past_outlasts_a_gap_of_any_length():
     before, after = CausalScorer(Spread()), CausalScorer(Spread())
     before.add({"features": np.ones((1, 1, 1))}, 500.0, 500.5)
-    after.past.restore(before.past.saved("cues"), "cues")
+    after.past.restore(before.past.arrays, before.past.seconds)
     after.add({"features": np.zeros((1, 1, 1))}, 1e6, 1e6 + 0.5)
     assert [(each.start_seconds, each.score) for each in after.break_off()] == [(1e6, 1)]
 
