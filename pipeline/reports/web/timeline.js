@@ -121,7 +121,7 @@ function drawTimeline() {
   const isPartial = footage.length > 0 && footage.some((piece) => piece.start > 0 || piece.end < video.duration);
   const markText = (mark) => (isAlarmFalse(mark) ? labelOf(mark) : `${labelOf(mark)}, ${mark.verdict}`);
   const tracks = [
-    video.stills.length && strip(video),
+    video.stills.length && !video.snapshot && strip(video), // one snapshot would pass for every moment
     isPartial && lane("footage thin", footage),
     plot(video),
     state.threshold !== null && lane("event", raisedIn(video), (event) => event.label),
