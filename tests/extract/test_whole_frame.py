@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from helpers.videos import PixelEncoder, run, write_video
+from helpers.videos import PixelEncoder, plain_decode, run, write_video
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from lasvad.extract import Recipe, VideoReader
+from lasvad.extract import Recipe, VideoReader, extract
 from lasvad.extract.sequential import encode_frames
 from lasvad.extract.transforms.preprocess import distinct_crops, preprocess
 from lasvad.extract.video.frame_batch import Geometry
@@ -52,3 +53,19 @@ def test_a_square_video_costs_one_encode_a_snippet(tmp_path):
     assert sorted(staged.batches) == sorted(plain.batches) == [1, 4, 4]
     for result in results:
         np.testing.assert_array_equal(result.features, centre.features.repeat(3, axis=1))
+
+
+@pytest.mark.hub
+@torch.inference_mode()
+def test_the_default_recipe_equals_pillow_and_open_clip(tmp_path):
+    import open_clip
+
+    path = write_video(tmp_path / "wide.mp4", 8, size=(320, 180), fps=10)
+    model, _, transform = open_clip.create_model_and_transforms("ViT-B-16-quickgelu", pretrained="openai")
+    views = []
+    for frame in plain_decode(path)[[0, 5]].permute(0, 2, 3, 1).numpy():
+        resized = Image.fromarray(frame).resize((398, 224), Image.Resampling.BICUBIC)
+        views += [transform(resized.crop((left, 0, left + 224, 224))) for left in (87, 0, 174)]
+    expected = model.eval().encode_image(torch.stack(views)).reshape(2, 3, -1)
+    (found,) = extract(path, tmp_path / "store", device="cpu", progress=False).store.values()
+    assert torch.cosine_similarity(torch.from_numpy(found.features), expected, dim=2).min() > 0.9999
