@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ..data.datasets.area import Area
@@ -106,12 +109,17 @@ class CameraFeatures:
 
 
 class Encoders:
-    """The networks that all cameras share, and the threads that run them."""
+    """The networks that all cameras share, and the threads that run them until `exits` is closed."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, exits: ExitStack) -> None:
         # With one thread for each batch, no core waits at a barrier for another that is decoding.
         self._thread_count = 1 if device.type == "cuda" else min(torch.get_num_threads(), core_count())
         self.threads = ThreadPoolExecutor(self._thread_count, "lasvad-encode", torch.set_num_threads, (1,))
+        exits.callback(self.threads.shutdown)
+        # After each small call, NumPy's and OpenCV's own threads would spin for longer than it took.
+        exits.enter_context(threadpool_limits(1, "blas"))
+        exits.callback(cv2.setNumThreads, cv2.getNumThreads())
+        cv2.setNumThreads(1)
         self._extractors: list[FeatureExtractor] = []
 
     def shared(self, extractor: FeatureExtractor) -> FeatureExtractor:

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import torch
+
 from ...data.datasets.area import WHOLE_FRAME
 from ...data.datasets.boxes import IgnoreLike, RegionLike, parse_ignore, parse_region
 from ...data.datasets.video import Video
@@ -156,8 +158,7 @@ def watch(
         listed, load, {"model": model, "classes": classes}, {"recipe": recipe, "fast": fast}
     )
     with ExitStack() as exits:
-        encoders = Encoders(detectors[0].source.device)
-        exits.callback(encoders.threads.shutdown)
+        encoders = Encoders(detectors[0].source.device, exits)
         order = partial(
             Order, timeout_seconds=timeout_seconds, once=once, wants_packets=clips and disk_gb > 0
         )
@@ -178,6 +179,7 @@ def watch(
         held = exits.pop_all()
 
     def run() -> None:
+        torch.set_num_threads(1)  # for this thread, which only joins batches and scales snapshots
         with held:
             watcher.run(progress)
 

@@ -26,6 +26,7 @@ class Feed:
         self._order, self._on_news = order, on_news
         self._waiting: deque[Message] = deque()
         self._snippets: deque[Snippet] = deque()
+        self._is_digested = True  # whether the taker has come back after its last message
         self._changed = threading.Condition()
         self._closed = threading.Event()
         self._process: subprocess.Popen[bytes] | None = None
@@ -44,6 +45,7 @@ class Feed:
         messages: list[Message] = []
         with self._changed:
             self._drop_late()
+            self._is_digested = not self._waiting
             while self._waiting:
                 messages.append(self._waiting.popleft())
                 if isinstance(messages[-1], Snippet):
@@ -69,6 +71,7 @@ class Feed:
     def _put(self, message: Message) -> None:
         with self._changed:
             self._waiting.append(message)
+            self._is_digested = False
             if isinstance(message, Snippet):
                 self._snippets.append(message)
             if not isinstance(message, Packet) or len(self._waiting) >= _WAITING_MESSAGES // 2:
@@ -96,7 +99,7 @@ class Feed:
             if time.monotonic() - began > LONGEST_WAIT_SECONDS:
                 wait_seconds = FIRST_WAIT_SECONDS
             with self._changed:  # the next order must know what became of these messages
-                self._changed.wait_for(lambda: not self._waiting or self._closed.is_set())
+                self._changed.wait_for(lambda: self._is_digested or self._closed.is_set())
             self._closed.wait(wait_seconds)
             wait_seconds = min(2 * wait_seconds, LONGEST_WAIT_SECONDS)
 
