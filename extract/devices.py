@@ -55,6 +55,14 @@ def wants_float32() -> bool:
     return precision == "float32"
 
 
+def wants_compiling() -> bool:
+    """Say whether `LASVAD_COMPILE` asks for encoders on a GPU to go through `torch.compile`."""
+    setting = os.environ.get("LASVAD_COMPILE", "").strip() or "0"
+    if setting not in ("0", "1"):
+        raise InputError(f"LASVAD_COMPILE is '{setting}'; set it to 1 or 0")
+    return setting == "1"
+
+
 def make_current(device: "torch.device") -> None:
     """Make `device` this thread's GPU, or pinned memory and streams would open a context on GPU 0 too."""
     import torch

@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,12 +16,16 @@ from ..data.errors import InputError
 from ..data.files.atomic import PathLike
 from ..data.store.spec import FeatureSpec
 from ..data.versions import installed_version
-from ..models.accel.precision import drawn_clips, has_native_bfloat16, shortfall_of
+from ..models.accel.allocator import keep_freed_memory
+from ..models.accel.compiling import compiled
+from ..models.accel.precision import FLOAT32_SHARES, drawn_clips, has_native_bfloat16, shortfall_of
 from ..models.encoders.base import CLIP_TEXT_TEMPERATURE, Encoder, ImageTower, Network
 from ..models.encoders.registry import find_encoder
 from ..models.encoders.trainable import SplitNetwork
-from .cache import remembered
-from .devices import resolve_device, wants_float32
+from ..models.registry import plugin_files
+from ..models.weights.checkpoints import file_sha256
+from .cache import Key, remembered
+from .devices import resolve_device, wants_compiling, wants_float32
 from .recipe import Recipe, load_recipe, weights_errors
 from .weights import identified, verified_file
 
@@ -54,6 +58,7 @@ class FeatureExtractor:
         if self.device.type == "cuda":
             self.batch_size = max(self.batch_size, _CUDA_BATCH_CLIPS)
         self._wants_float32 = wants_float32()
+        self._wants_compiling = wants_compiling()
         with weights_errors():
             self.recipe, self._weights = identified(recipe, weights)
 
@@ -117,13 +122,17 @@ class FeatureExtractor:
             return self._encoder
         return FeatureExtractor(load_recipe("clip"), device="cpu").load_encoder()
 
+    def cache_key(self, kind: str, *details: object) -> Key:
+        """Name a cached result of this encoder. Other weights, libraries or plugins give another name."""
+        with weights_errors():
+            plugins = [file_sha256(path) for path in plugin_files()]
+        return [kind, self.recipe.encoder, self.recipe.weights_sha256, _versions(), plugins, *details]
+
     def _remembered(self, question: str, work: Callable[[], Any]) -> Any:
-        """Work out a fact about these weights once for each set of libraries, and keep it in the cache."""
+        """Work out a fact about this encoder once, and keep it in the cache."""
         recipe = self.recipe
         inputs = recipe.clip_frames, recipe.crop_size, recipe.pixel_max, recipe.mean, recipe.std
-        return remembered(
-            ["encoders", question, recipe.encoder, recipe.weights_sha256, inputs, _versions()], work
-        )
+        return remembered(self.cache_key("encoders", question, inputs), work)
 
     @cached_property
     def _outline(self) -> dict[str, Any] | None:
@@ -148,19 +157,32 @@ class FeatureExtractor:
             return torch.float16
         if not (self.recipe.bfloat16 and has_native_bfloat16()):
             return torch.float32
-        with weights_errors():
-            shortfall = self._remembered("bfloat16", self._bfloat16_shortfall)
-        if shortfall:
+        share, shortfall = self._bfloat16_verdict
+        if share is None:
             log.info("%s runs in float32, since in bfloat16 %s", self.recipe.encoder, shortfall)
             return torch.float32
         return torch.bfloat16
 
-    def _bfloat16_shortfall(self) -> str | None:
-        tower = self._image_tower()
+    @cached_property
+    def _bfloat16_verdict(self) -> tuple[float | None, str | None]:
+        """The share of its layers that must stay in float32, or else None and how the encoder falls short."""
+        with weights_errors():
+            return self._remembered("bfloat16 verdict", self._try_bfloat16)
+
+    def _try_bfloat16(self) -> tuple[float | None, str | None]:
         inputs = self.normalised(drawn_clips(self.recipe.clip_frames, self.recipe.crop_size))
         with torch.no_grad():
-            expected = self._encoder.checked_features(inputs.contiguous())
-        return shortfall_of(lambda: tower.for_inference(self.device, torch.bfloat16)(inputs), expected)
+            expected = self._image_tower().for_inference(self.device, torch.float32)(inputs)
+        for share in FLOAT32_SHARES:
+            if not (shortfall := shortfall_of(partial(self._in_bfloat16, share), inputs, expected)):
+                return share, None
+        return None, shortfall
+
+    def _in_bfloat16(self, float32_share: float) -> Network:
+        tower = self._image_tower()
+        if float32_share:
+            return (tower if isinstance(tower, Encoder) else self._encoder).partly_bfloat16(float32_share)
+        return tower.for_inference(self.device, torch.bfloat16)
 
     @cached_property
     def _takes_clips(self) -> bool:
@@ -181,13 +203,21 @@ class FeatureExtractor:
 
     @cached_property
     def _network(self) -> Network:
+        if self.device.type == "cpu":
+            keep_freed_memory()
         dtype = self.dtype
         with weights_errors():
-            tower = self._image_tower()
             if self.recipe.fast:
-                network = tower.fast_form(self.device, dtype if self.device.type == "cpu" else torch.float32)
+                fast_dtype = dtype if self.device.type == "cpu" else torch.float32
+                network = self._image_tower().fast_form(self.device, fast_dtype)
+            elif dtype == torch.bfloat16:
+                network = self._in_bfloat16(self._bfloat16_verdict[0] or 0.0)
             else:
-                network = tower.for_inference(self.device, dtype)
+                network = self._image_tower().for_inference(self.device, dtype)
+        if self._wants_compiling and self.device.type == "cuda":
+            clips = drawn_clips(self.recipe.clip_frames, self.recipe.crop_size).to(self.device)
+            batch = clips[torch.arange(self.batch_size) % len(clips)]
+            network = compiled(network, self.normalised(batch))
         if not self.has_text_tower:  # nothing needs the plain encoder once it has been accelerated
             self._forget("_encoder")
         return lambda clips: network(self.normalised(clips))

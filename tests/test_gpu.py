@@ -169,3 +169,22 @@ def test_every_gpu_extracts_by_default(tmp_path, monkeypatch):
     )
     assert every.store.summary()["shards"] > 1
     assert compare(one.store.path, every.store.path).verdict == "same"
+
+
+def test_compiling_keeps_the_features(tiny, monkeypatch, caplog):
+    crops = torch.randint(256, (5, 1, 3, 32, 32), dtype=torch.uint8, device="cuda")
+    expected = FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cuda").encode(crops)
+    monkeypatch.setenv("LASVAD_COMPILE", "1")
+    found = FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cuda").encode(crops)
+    assert "cannot be compiled" not in caplog.text
+    assert functional.cosine_similarity(found, expected).min() > 0.9999
+
+
+def test_fast_features_use_the_8_bit_units_and_are_those_of_the_cpu(tiny, caplog):
+    crops, recipe = torch.randint(256, (5, 1, 3, 32, 32)).byte(), load_recipe(tiny["recipe"], fast=True)
+    on_cpu, on_gpu = (
+        FeatureExtractor(recipe, tiny["weights"], device).encode(crops.to(device))
+        for device in ("cpu", "cuda")
+    )
+    assert "slower than exact" not in caplog.text
+    assert functional.cosine_similarity(on_cpu, on_gpu.cpu()).min() > 0.999

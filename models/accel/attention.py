@@ -1,5 +1,6 @@
-"""Attention in bfloat16 on a CPU without AMX, where PyTorch's own kernel takes over twice as long."""
+"""Attention in bfloat16 on a CPU without AMX, where PyTorch's own kernel takes three times as long."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,10 @@ from .precision import has_amx
 
 # Fewer scores a sample do not repay a loop over the samples, and more do not fit the cache.
 _SCORE_COUNTS = range(50_000, 8_000_000)
+_SAFE_TOTALS = (
+    2.0**-80,
+    2.0**80,
+)  # far enough inside the range of bfloat16 that no share that counts leaves it
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
@@ -23,12 +28,18 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None
     scale = width**-0.5 if scale is None else scale
     # Laid out so that joining the heads afterwards copies nothing.
     mixed = value.new_empty(batch, count, heads, value.shape[3]).transpose(1, 2)
-    scaled = query.new_empty(query.shape[1:])
+    scores = query.new_empty(heads, count, key.shape[2])
+    least, most = _SAFE_TOTALS
     for number in range(batch):  # one sample's scores stay in the cache
-        torch.mul(query[number], scale, out=scaled)
-        # Keys run down the scores, as a softmax is quicker across rows than along them.
-        shares = torch.bmm(key[number].contiguous(), scaled.mT).softmax(dim=1)
-        mixed[number] = torch.bmm(shares.mT, value[number].contiguous())
+        queries, keys, values = (part[number].contiguous() for part in (query, key, value))
+        # A softmax first takes off each row's maximum, and takes twice as long. Few scores need that.
+        shares = scores.baddbmm_(queries, keys.mT, beta=0, alpha=scale * math.log2(math.e)).exp2_()
+        totals = shares.sum(dim=2, keepdim=True)
+        if least < float(totals.min()) and float(totals.max()) < most:
+            torch.mul(torch.bmm(shares, values), totals.reciprocal_(), out=mixed[number])
+        else:
+            shares = scores.baddbmm_(queries, keys.mT, beta=0, alpha=scale).softmax(dim=2)
+            mixed[number] = torch.bmm(shares, values)
     return mixed
 
 
@@ -44,14 +55,16 @@ class OwnAttention(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func is functional.scaled_dot_product_attention and _is_plain(args, kwargs):
-            return attend(*args[:3], kwargs.get("scale"))  # type: ignore[call-arg]
+            with torch.autocast("cpu", enabled=False):  # layers that stay in float32 attend in it too
+                return attend(*args[:3], kwargs.get("scale"))  # type: ignore[call-arg]
         return func(*args, **kwargs)
 
 
 def _is_plain(tensors: Sequence[Any], options: Mapping[str, Any]) -> bool:
-    """Say whether a call has no mask, dropout, grouped heads or broadcasting."""
+    """Say whether a call has no mask, dropout, grouped heads, broadcasting or mixture of types."""
     if len(tensors) != 3 or options.get("attn_mask") is not None:
         return False
     if any(value for name, value in options.items() if name != "scale"):
         return False
-    return all(tensor.ndim == 4 and tensor.shape[:2] == tensors[0].shape[:2] for tensor in tensors)
+    first = tensors[0]
+    return all(t.ndim == 4 and t.shape[:2] == first.shape[:2] and t.dtype == first.dtype for t in tensors)

@@ -2,27 +2,17 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..encoders.trainable import ViTTail
 from .probe import trial_failure
+from .text import InferenceText
 from .vit import InferenceViT, ViTShape
 
 _SMALL_VISION = {"image_size": 4, "patch_size": 2, "layers": 2, "width": 8, "head_width": 4}
 _SMALL_TEXT = {"context_length": 5, "vocab_size": 8, "layers": 1, "width": 8, "heads": 2}
-
-
-def encode_unpadded_text(model: Any, tokens: Tensor) -> Tensor:
-    """Map tokens (texts, context length) to embeddings (texts, dim), as a plain `encode_text` does."""
-    ends = tokens.argmax(dim=1)  # the end token has the highest id
-    # Attention is causal, so the padding after the longest text, most of the 77, changes nothing.
-    length = int(ends.max()) + 1
-    hidden = model.token_embedding(tokens[:, :length]) + model.positional_embedding[:length]
-    hidden = model.transformer(hidden, attn_mask=hidden.new_full((length, length), -torch.inf).triu(1))
-    return model.ln_final(hidden[torch.arange(len(ends)), ends]) @ model.text_projection
 
 
 def shortcut_failure(quick_gelu: bool) -> str | None:
@@ -40,9 +30,11 @@ def _trial(quick_gelu: bool) -> Iterator[tuple[Tensor, Tensor]]:
     for weight in model.parameters():
         weight.uniform_(-1, 1)  # or norms and biases would do nothing
     images = torch.randn(2, 3, 4, 4, dtype=torch.float64)
-    network = InferenceViT(model.visual.state_dict(), ViTShape.of(model.visual), images.device, images.dtype)
+    tower = partial(
+        InferenceViT, model.visual.state_dict(), ViTShape.of(model.visual), images.device, images.dtype
+    )
     expected = model.visual(images)
-    yield network(images), expected
-    yield ViTTail(model.visual, 2)(network.tokens(images, 0)), expected
+    yield tower()(images), expected
+    yield ViTTail(model.visual, 2)(tower(block_count=0).tokens(images)), expected
     tokens = torch.tensor([[6, 1, 7, 0, 0], [6, 2, 3, 7, 0]])
-    yield encode_unpadded_text(model, tokens), model.encode_text(tokens)
+    yield InferenceText(model)(tokens), model.encode_text(tokens)

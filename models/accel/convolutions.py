@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ..encoders.layers import SamePad
+from .attention import attend
+from .conv_forms import quickest_conv
 from .fusing import with_norm
-from .kernels import Conv, WinogradConv, max_pool
-from .onednn import OneDnnConv, choose_conv
+from .kernels import Conv
+from .onednn import OneDnnConv, choose_conv, choose_linear
+from .pooling import max_pool
 
 Operation = Callable[[Tensor], Tensor]
-
-_WINOGRAD_MIN_CHANNELS = 64  # with fewer, the transforms cost more than they save
 
 
 class _Call(nn.Module):
@@ -65,6 +65,8 @@ class _Fuser:
                 return self._residual(module)
             case "NonLocal":
                 return self._non_local(module)
+            case "Linear":
+                return choose_linear(self._device, self._dtype)(*self._folded(module, None))
             case "Mixed":
                 swaps = {id(unit): _Call(self.chain([unit])) for unit in module.children()}
                 return copy.deepcopy(module, swaps)
@@ -80,10 +82,8 @@ class _Fuser:
         return self._conv_class(*self._folded(conv, norm), conv.stride, conv.padding, relu)
 
     def _conv_operation(self, conv: Any, norm: Any, *, relu: bool) -> Operation:
-        is_cube = (conv.kernel_size, conv.stride, conv.padding) == ((3, 3, 3), (1, 1, 1), (1, 1, 1))
-        is_wide = conv.in_channels >= _WINOGRAD_MIN_CHANNELS
-        if self._conv_class is OneDnnConv and self._dtype == torch.float32 and relu and is_cube and is_wide:
-            return WinogradConv(*self._folded(conv, norm), OneDnnConv)
+        if self._conv_class is OneDnnConv and relu:
+            return quickest_conv(*self._folded(conv, norm), conv.stride, conv.padding, OneDnnConv)
         return self._conv(conv, norm, relu=relu)
 
     def _pool(self, pool: Any, same: SamePad | None) -> Operation:
@@ -105,16 +105,16 @@ class _Fuser:
         theta, phi, g = (self._conv(conv) for conv in (block.conv_theta, block.conv_phi, block.conv_g))
         pool, out = self._pool(block.pool, None), self._conv(block.conv_out, block.norm)
 
-        def attend(clips: Tensor) -> Tensor:
+        def run(clips: Tensor) -> Tensor:
             pooled = pool(clips)
             # Each is (batch, one head, positions, channels).
             query, key, value = (
                 x.movedim(1, -1).flatten(1, 3)[:, None] for x in (theta(clips), phi(pooled), g(pooled))
             )
-            mixed = functional.scaled_dot_product_attention(query, key, value)[:, 0]
+            mixed = attend(query, key, value)[:, 0]
             return out(mixed.unflatten(1, clips.shape[2:]).movedim(-1, 1), onto=clips)
 
-        return attend
+        return run
 
 
 def _per_axis(setting: int | tuple[int, ...]) -> tuple[int, ...]:

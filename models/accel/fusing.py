@@ -37,11 +37,16 @@ class _Call:
 
 
 def fused(
-    module: nn.Module, run: Callable[[Any, Tensor], Tensor], inputs: Tensor, dtype: torch.dtype
+    module: nn.Module,
+    run: Callable[[Any, Tensor], Tensor],
+    inputs: Tensor,
+    dtype: torch.dtype,
+    float32_share: float = 0.0,
 ) -> Network | None:
     """Return a quicker `run(module, batch)` for the CPU, or None if it gives other values on `inputs`.
 
     `module` is left as it is. Its own code still runs, so only what its layers compute changes.
+    Its first layer stays in float32, and so does the leading `float32_share` of them all.
     """
     networks: list[Network] = []
 
@@ -49,7 +54,7 @@ def fused(
         shared = {id(tensor): tensor for tensor in chain(module.parameters(), module.buffers())}
         twin = copy.deepcopy(module, shared)
         calls, expected = _observed(twin, lambda: run(twin, inputs.clone()))
-        _swap_layers(calls, dtype)
+        _swap_layers(calls, dtype, float32_share)
 
         @torch.inference_mode()
         def network(batch: Tensor) -> Tensor:
@@ -91,16 +96,16 @@ def _observed(module: nn.Module, run: Callable[[], Tensor]) -> tuple[list[_Call]
             return calls, run()
 
 
-def _swap_layers(calls: list[_Call], dtype: torch.dtype) -> None:
+def _swap_layers(calls: list[_Call], dtype: torch.dtype, float32_share: float) -> None:
     """Give each plain linear layer and convolution a new `forward`, which does its followers' work too."""
     counts = Counter(call.layer for call in calls)
     follower = {call.source: call.layer for call in calls if counts[call.layer] == counts[call.source] == 1}
     has_linear = choose_linear(_CPU, dtype) is OneDnnLinear
     has_conv = choose_conv(_CPU, dtype) is OneDnnConv
-    first = next((layer for layer in counts if isinstance(layer, (nn.Linear, *_CONVS))), None)
-    for layer in counts:
-        # Rounding in the first layer costs more accuracy than in all the others together.
-        own_dtype = torch.float32 if layer is first else dtype
+    weighted = [layer for layer in counts if isinstance(layer, (nn.Linear, *_CONVS))]
+    for number, layer in enumerate(weighted):
+        # Rounding in the first layers costs more accuracy than in all the others together.
+        own_dtype = torch.float32 if number <= float32_share * len(weighted) else dtype
         if has_linear and type(layer) is nn.Linear:
             _swap_linear(layer, follower.get(layer), own_dtype)
         elif has_conv and type(layer) in _CONVS and _is_plain_conv(layer):

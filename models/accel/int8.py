@@ -33,12 +33,13 @@ class Int8Linear:
 
     def _calibrate(self, tokens: Tensor) -> None:
         """From (tokens, inputs), learn each channel's usual value and spread."""
-        self._mean = tokens.mean(dim=0)
-        self._bias = self._bias + self._weight @ self._mean
-        centred = tokens - self._mean
+        mean = tokens.mean(dim=0)
+        self._bias = self._bias + self._weight @ mean
+        centred = tokens - mean
         spread, reach = (values.square().mean(dim=0).sqrt() + _TINY for values in (centred, self._weight))
         # A few channels are far larger than the rest. Scaled so, tokens and weights share that range evenly.
         self._gain = (reach / (spread + 0.1 * spread.median())).sqrt()
+        self._shift = -mean * self._gain
         self._product = self._product_class(*_quantised_weight(self._weight / self._gain), tokens.shape)
         del self._weight  # four times the size of the integers
         # After a GELU, most of the range is above zero.
@@ -53,7 +54,7 @@ class Int8Linear:
         if not self._calibrated:
             self._calibrate(tokens)
         zero = self._zero
-        tokens.sub_(self._mean).mul_(self._gain)
+        torch.addcmul(self._shift, tokens, self._gain, out=tokens)
         # Each token has its own step, so an outlier among them costs the others nothing.
         steps = torch.maximum(tokens.amax(1, True) / (255 - zero), tokens.amin(1, True) / -zero).add_(_TINY)
         tokens.mul_(1 / steps).add_(zero + 0.5)  # the half makes truncation round
@@ -67,5 +68,5 @@ class Int8Linear:
         products = self._product(integers, zero)
         outputs = products[:-batch]
         outputs[::count] += products[-batch:] / _REMAINDER_STEPS
-        outputs = outputs.mul_(steps).add_(self._bias).view(batch, count, -1)
+        outputs = torch.addcmul(self._bias, outputs, steps, out=outputs).view(batch, count, -1)
         return ACTIVATIONS[activation](outputs) if activation else outputs

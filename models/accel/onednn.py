@@ -9,7 +9,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from .kernels import ACTIVATIONS, Activation, Conv, Int8Product, Linear
+from .kernels import ACTIVATIONS, Activation, Conv, Int8Product, Linear, SignedInt8Product
 from .precision import has_native_bfloat16
 from .probe import trial_failure
 
@@ -84,7 +84,9 @@ def choose_conv(device: torch.device, dtype: torch.dtype) -> type[Conv]:
 
 
 def choose_int8_product(device: torch.device) -> type[Int8Product]:
-    """Return oneDNN's integer product where it works, and otherwise the plain one."""
+    """Return the device's integer product where it works, and otherwise the plain one."""
+    if device.type == "cuda" and not trial_failure(partial(_int8_trial, SignedInt8Product, device)):
+        return SignedInt8Product
     if obstacle := fast_obstacle(device):
         log.warning("fast features are slower than exact ones here, as %s; they keep their values", obstacle)
         return Int8Product
@@ -97,7 +99,7 @@ def fast_obstacle(device: torch.device) -> str | None:
         return obstacle
     if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return "PyTorch finds no AVX2 on this CPU"
-    if failure := trial_failure(_int8_trial):
+    if failure := trial_failure(partial(_int8_trial, OneDnnInt8Product, device)):
         return f"the 8-bit kernels of PyTorch {torch.__version__} do not work ({failure})"
     return None
 
@@ -152,9 +154,9 @@ def _conv_trial(dtype: torch.dtype) -> _Pairs:
             yield fused(clips), plain(clips.double())
 
 
-def _int8_trial() -> _Pairs:
-    rows = (127 * _noise(6, 32) + 128).to(torch.uint8)
+def _int8_trial(kernel: type[Int8Product], device: torch.device) -> _Pairs:
+    rows = (127 * _noise(21, 32) + 128).to(torch.uint8)
     weight = (63 * _noise(16, 32)).to(torch.int8)  # larger pairs would saturate without VNNI
     scales, zero = _noise(16).abs(), 100
     expected = (rows.double() - zero) @ weight.double().T * scales
-    yield OneDnnInt8Product(weight, scales, rows.shape)(rows, zero), expected
+    yield kernel(weight.to(device), scales.to(device), rows.shape)(rows.to(device), zero).cpu(), expected

@@ -10,8 +10,11 @@ from .pictures import drawn_picture
 
 LEAST_COSINE = 0.9995
 """The mean cosine to the plain network's features that bfloat16 must keep."""
+FLOAT32_SHARES = (0.0, 1 / 8, 1 / 4, 1 / 2)
+"""How many of a network's leading layers may stay in float32 to keep it, in the order that is tried."""
+_LEAST_DRAWN_COSINE = (1 + LEAST_COSINE) / 2  # real footage has about twice the error of drawn pictures
 _MOST_ERROR_SHARE = 0.1  # of the distance between the features of two different pictures
-_BLURS = (1, 3)
+_BLURS = (2, 3)
 _PAN_PIXELS = 2  # from one frame of a drawn clip to the next
 
 
@@ -38,15 +41,17 @@ def drawn_clips(frame_count: int, size: int) -> Tensor:
     return torch.stack([pixels.roll(_PAN_PIXELS * number, dims=3) for number in range(frame_count)], dim=1)
 
 
-@torch.inference_mode()
-def shortfall_of(run: Callable[[], Tensor], expected: Tensor) -> str | None:
-    """Say how `run` falls short of two clips' `expected` features (2, dim), as a clause, or return None."""
+def shortfall_of(
+    build: Callable[[], Callable[[Tensor], Tensor]], inputs: Tensor, expected: Tensor
+) -> str | None:
+    """Say how a network falls short of two clips' `expected` features (2, dim), as a clause, if it does."""
     try:
-        found = run().float()
+        with torch.no_grad():
+            found = build()(inputs).float()
     except (RuntimeError, ValueError):  # an operator without a kernel, or a plugin's own check
         return "it fails"
     cosine = torch.cosine_similarity(found, expected).mean()
-    if not cosine >= LEAST_COSINE:  # which also refuses NaN
+    if not cosine >= _LEAST_DRAWN_COSINE:  # which also refuses NaN
         return f"its features keep a cosine of only {cosine:.4f}"
     # Features that share a large constant part have a high cosine, even if rounding drowns the rest.
     error_share = (found - expected).norm(dim=1).mean() / (expected[0] - expected[1]).norm()

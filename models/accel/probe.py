@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-_TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 0.05}  # relative, and far above each type's rounding
+# Relative, and far above each type's rounding.
+_TOLERANCES = {torch.float32: 1e-4, torch.float16: 0.03, torch.bfloat16: 0.05}
 
 Trial = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 """Gives pairs of a result by the faster way and the same result by the plain way."""

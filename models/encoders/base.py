@@ -18,6 +18,7 @@ from ..weights.downloads import PublishedFile, cache_tensors
 from .trainable import SplitNetwork, train_last_blocks
 
 CLIP_TEXT_TEMPERATURE = 0.01
+_CPU = torch.device("cpu")
 
 OWN = "own"
 """As a recipe's `pretrained`: the one set of weights that belongs to the encoder's name."""
@@ -196,6 +197,10 @@ class Encoder(nn.Module):
 
         return encode
 
+    def partly_bfloat16(self, float32_share: float) -> Network:
+        """Return `forward` for the CPU, with a leading share of its layers in float32 and the rest halved."""
+        return self._fused(torch.bfloat16, float32_share) or self.for_inference(_CPU, torch.bfloat16)
+
     def checked_texts(self, texts: Sequence[str]) -> Tensor:
         """Run `embed_texts`, and explain a failure or a result that is not (texts, dim)."""
         call = f"the encoder '{self.encoder_name}', given {len(texts)} texts,"
@@ -251,9 +256,9 @@ class Encoder(nn.Module):
         assert preprocessing
         return self._blank(preprocessing.clip_frames, preprocessing.crop_size)
 
-    def _fused(self, dtype: torch.dtype) -> Network | None:
+    def _fused(self, dtype: torch.dtype, float32_share: float = 0.0) -> Network | None:
         with fixed_seed():
-            return fused(self, Encoder.checked_features, self._usual_blank().normal_(), dtype)
+            return fused(self, Encoder.checked_features, self._usual_blank().normal_(), dtype, float32_share)
 
     def checked_features(self, inputs: Tensor) -> Tensor:
         """Run `forward`, and explain a failure or a result that is not (batch, dim)."""

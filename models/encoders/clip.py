@@ -4,19 +4,20 @@ import copy
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from ..accel.clip_shortcuts import encode_unpadded_text, shortcut_failure
+from ..accel.clip_shortcuts import shortcut_failure
 from ..accel.fast_vit import fast_vit
+from ..accel.text import InferenceText
 from ..accel.vit import InferenceViT, ViTShape, weights_under
 from ..weights.checkpoints import HubFile, WeightsError, load_strictly, read_checkpoint
 from ..weights.downloads import cache_random_tensors
-from .base import Encoder, Network, Preprocessing, fixed_seed
+from .base import Encoder, ImageTower, Network, Preprocessing, fixed_seed
 from .layouts import misfit
 from .registry import UNPREFIXED, register_encoder
 from .trainable import SplitNetwork, ViTTail, trainable
@@ -29,6 +30,7 @@ _DEFAULT_MODEL = "ViT-B-16-quickgelu"
 _PLAIN_VISION = {"image_size", "layers", "width", "head_width", "patch_size", "mlp_ratio"}
 _PLAIN_TEXT = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}
 _PLAIN_MODEL = {"embed_dim", "quick_gelu", "vision_cfg", "text_cfg"}
+_NO_TEXT = {"context_length": 1, "vocab_size": 1, "width": 8, "heads": 1, "layers": 1}
 # Sizes, masks and indices that some files store and that the config already decides.
 _NOT_WEIGHTS = {"input_resolution", "context_length", "vocab_size", "attn_mask", "position_ids"}
 
@@ -75,7 +77,7 @@ def _image_size(config: dict[str, Any]) -> int:
     return size
 
 
-def _create(name: str) -> Any:
+def _create(name: str, **overrides: Any) -> Any:
     """Build any architecture, with real storage, as some hold tables that their files do not."""
     import open_clip
 
@@ -83,7 +85,7 @@ def _create(name: str) -> Any:
     was_disabled, theirs.disabled = theirs.disabled, True  # it would warn that the weights are random
     try:
         with fixed_seed():
-            return open_clip.create_model(name, pretrained_text=False)
+            return open_clip.create_model(name, pretrained_text=False, **overrides)
     except (ImportError, OSError, RuntimeError) as error:
         raise _incomplete(f"build {name}", error) from error
     finally:
@@ -140,6 +142,29 @@ class _PlainViT:
 
     def fast_form(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Network:
         return fast_vit(self.weights, self.shape, device, dtype)
+
+
+class _OtherTower(Encoder):
+    """Any image tower, by open_clip's own code. The text tower, which is often the larger, is left out."""
+
+    def __init__(self, name: str, visual: Any) -> None:
+        super().__init__()
+        self.encoder_name, self._image_size = name, _image_size(_config(name))
+        self.tower = _OwnForward(visual)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.tower(images)
+
+    def require_crop_size(self, crop_size: int) -> None:
+        _require_crop_size(self.encoder_name, self._image_size, crop_size)
+
+    def for_inference(self, device: torch.device, dtype: torch.dtype) -> Network:
+        if device.type == "cpu":
+            return super().for_inference(device, dtype)
+        return copy.deepcopy(self.tower).to(device, dtype)
+
+    def _usual_blank(self) -> Tensor:
+        return torch.zeros(1, 3, self._image_size, self._image_size)
 
 
 def _require_crop_size(name: str, image_size: int, crop_size: int) -> None:
@@ -267,27 +292,36 @@ class OpenClip(Encoder):
     def for_inference(self, device: torch.device, dtype: torch.dtype) -> Network:
         if self._plain_vision:
             return self._plain_vit().for_inference(device, dtype)
-        if device.type == "cpu":
-            return super().for_inference(device, dtype)
-        return _OwnForward(copy.deepcopy(self._model.visual)).to(device, dtype)
+        return _OtherTower(self.encoder_name, self._model.visual).for_inference(device, dtype)
 
-    def _usual_blank(self) -> Tensor:
-        return self._blank(1, _image_size(_config(self.encoder_name)))
+    def partly_bfloat16(self, float32_share: float) -> Network:
+        return _OtherTower(self.encoder_name, self._model.visual).partly_bfloat16(float32_share)
 
     def _plain_vit(self) -> _PlainViT:
         visual = self._model.visual
         return _PlainViT(self.encoder_name, visual.state_dict(), ViTShape.of(visual))
 
     def outline(self) -> dict[str, Any] | None:
-        if not self._plain_vision:
+        if self._plain_vision:
+            return {"name": self.encoder_name, "shape": asdict(ViTShape.of(self._model.visual))}
+        if is_plain_vit(self.encoder_name):  # its trial has failed, which `fast_form` has to explain
             return None
-        return {"name": self.encoder_name, "shape": asdict(ViTShape.of(self._model.visual))}
+        try:
+            alone = _create(self.encoder_name, text_cfg=_NO_TEXT).visual
+        except Exception:  # some architectures insist on their own text tower
+            return None
+        is_same = alone.state_dict().keys() == self._model.visual.state_dict().keys()
+        return {"name": self.encoder_name, "shape": None} if is_same else None
 
     @classmethod
-    def from_outline(cls, outline: dict[str, Any], weights: Path) -> _PlainViT:
-        visual = weights_under("visual.", read_checkpoint(weights))
-        floats = {key: tensor.float() for key, tensor in visual.items()}
-        return _PlainViT(outline["name"], floats, ViTShape(**outline["shape"]))
+    def from_outline(cls, outline: dict[str, Any], weights: Path) -> ImageTower:
+        name, visual = outline["name"], weights_under("visual.", read_checkpoint(weights))
+        if outline["shape"]:
+            floats = {key: tensor.float() for key, tensor in visual.items()}
+            return _PlainViT(name, floats, ViTShape(**outline["shape"]))
+        alone = _create(name, text_cfg=_NO_TEXT).visual.eval().requires_grad_(False)
+        load_strictly(alone, {key: visual[key] for key in alone.state_dict()}, weights, name)
+        return _OtherTower(name, alone)
 
     def fast_form(self, device: torch.device, dtype: torch.dtype = torch.float32) -> Network:
         """Return the tower of a plain ViT in 8-bit integers. Exact features never stand in for these."""
@@ -317,8 +351,13 @@ class OpenClip(Encoder):
         except (ImportError, OSError) as error:
             raise _incomplete(f"make the tokenizer of {self.encoder_name}", error) from error
 
+    @cached_property
+    def _inference_text(self) -> InferenceText:
+        return InferenceText(self._model)
+
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
         """Map texts to embeddings (texts, dim). Words past the model's context are cut."""
-        encode = partial(encode_unpadded_text, self._model) if self._plain_text else self._model.encode_text
-        embeddings = [encode(tokens) for tokens in self._tokenizer(list(texts)).split(_TEXT_BATCH)]
-        return torch.cat(embeddings)
+        tokens = self._tokenizer(list(texts))
+        if self._plain_text:
+            return self._inference_text(tokens)
+        return torch.cat([self._model.encode_text(batch) for batch in tokens.split(_TEXT_BATCH)])

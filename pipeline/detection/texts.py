@@ -27,7 +27,7 @@ def embed_groups(extractor: FeatureExtractor, groups: Sequence[Sequence[str]]) -
 
 
 def _key(extractor: FeatureExtractor, sentences: Sequence[str]) -> Key:
-    return ["texts", extractor.recipe.encoder, extractor.recipe.weights_sha256, *sentences]
+    return extractor.cache_key("texts", *sentences)
 
 
 def _embed(extractor: FeatureExtractor, sentences: Sequence[str]) -> np.ndarray:

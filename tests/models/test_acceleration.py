@@ -1,10 +1,13 @@
 """Faster forms lean on private names of PyTorch and open_clip, and must give way when those change."""
 
+from functools import partial
+
 import open_clip
 import pytest
 import torch
 from torch import nn
 
+from lasvad.models.accel.compiling import compiled
 from lasvad.models.accel.convolutions import fuse
 from lasvad.models.accel.onednn import OneDnnConv, OneDnnLinear, choose_conv, choose_linear, fast_obstacle
 from lasvad.models.encoders.clip import OpenClip
@@ -107,3 +110,27 @@ def test_an_open_clip_that_differs_runs_its_own_code(tiny, monkeypatch, caplog):
         clip.split(1, 1, 32, CPU, torch.float32)
     with pytest.raises(WeightsError, match="--fast needs"):
         clip.fast_form(CPU)
+
+
+def test_the_image_tower_compiles_as_one_graph_for_one_shape(tiny, monkeypatch, caplog):
+    """In float64, which takes the plain layers, as a GPU does."""
+    network = OpenClip.load("tiny-clip", tiny["weights"]).for_inference(CPU, torch.float64)
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    quick = compiled(network, IMAGES)
+    with torch.inference_mode():
+        for images in (IMAGES + 1, IMAGES[:1]):
+            torch.testing.assert_close(quick(images), network(images))
+    assert len(graphs) == 1 and "cannot" not in caplog.text
+
+
+@pytest.mark.parametrize("faulty", [refuse, lambda images: images * 3], ids=["raises", "wrong"])
+def test_a_network_that_does_not_compile_runs_as_it_is(faulty, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: faulty)
+    assert compiled(torch.relu, IMAGES) is torch.relu
+    assert_one_line(caplog, "cannot be compiled")

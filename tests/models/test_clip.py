@@ -3,9 +3,12 @@ import json
 import open_clip
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import save_file
 from torch.nn.functional import normalize
 
+from lasvad.models.accel import text
 from lasvad.models.accel.vit import InferenceViT
 from lasvad.models.encoders.clip import OpenClip
 from lasvad.models.weights.checkpoints import HubFile, WeightsError
@@ -70,6 +73,27 @@ def test_towers_agree_with_open_clip(kind, tmp_path, caplog):
     clip = OpenClip.load(name, tmp_path / "weights")
     assert not caplog.records and torch.equal(torch.get_rng_state(), random_state)
     assert isinstance(assert_agrees(clip, name, model), InferenceViT) == CONFIGS[kind][1]
+
+    outline = json.loads(json.dumps(clip.outline()))
+    if kind != "coca":  # whose text decoder may insist on its text tower
+        assert outline
+    if outline:
+        images = torch.randn(2, 3, 32, 32)
+        alone = OpenClip.from_outline(outline, tmp_path / "weights").for_inference(CPU, torch.float32)
+        assert torch.equal(alone(images), clip.for_inference(CPU, torch.float32)(images))
+
+
+def test_texts_that_begin_alike_keep_their_own_embeddings(tmp_path, monkeypatch):
+    _, model = create("quick-gelu", tmp_path)
+    monkeypatch.setattr(text, "_TOKENS_AT_ONCE", 12)
+    encode = text.InferenceText(model)
+
+    @given(st.lists(st.lists(st.integers(1, 3), max_size=6), min_size=1, max_size=12))
+    def check(texts):
+        tokens = torch.tensor([[49406, *words, 49407] + [0] * (75 - len(words)) for words in texts])
+        torch.testing.assert_close(encode(tokens), model.encode_text(tokens), atol=2e-5, rtol=0)
+
+    check()
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace_module"), reason="this PyTorch cannot write TorchScript")

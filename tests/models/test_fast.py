@@ -14,6 +14,7 @@ from lasvad.data import InputError
 from lasvad.extract import extract, load_recipe
 from lasvad.extract.extractor import FeatureExtractor
 from lasvad.models.accel.int8 import Int8Linear
+from lasvad.models.accel.kernels import Int8Product, SignedInt8Product
 from lasvad.models.accel.onednn import OneDnnInt8Product, fast_obstacle
 
 needs_int8 = pytest.mark.skipif(fast_obstacle(torch.device("cpu")) is not None, reason="no int8 kernels")
@@ -90,7 +91,9 @@ def test_the_error_is_small_and_does_not_grow_along_a_video(tiny, tmp_path):
     scene = numbered_frame(5, 32, 32) // 2
     dawn = [scene + number // 8 for number in range(1000)]  # too slow to notice from row to row
     path = write_video(tmp_path / "a.mp4", dawn, fps=1)
-    found, expected = (run([path], encoder(tiny, f, stride_seconds=1))[0].features for f in (True, False))
+    encoders = [encoder(tiny, f, stride_seconds=1) for f in (True, False)]
+    encoders[0].recipe = encoders[0].recipe.model_copy(update={"gate": False})  # it has an error of its own
+    found, expected = (run([path], each)[0].features for each in encoders)
     errors = error(found, expected)
     assert 1e-4 < errors.min() < errors.max() < 0.03
     assert errors[-100:].mean() < 1.5 * errors[:100].mean()
@@ -137,3 +140,12 @@ def test_real_weights_stay_near_exact():
         FeatureExtractor(load_recipe(fast=f), device="cpu").encode(crops) for f in (True, False)
     )
     assert 0.995 < torch.cosine_similarity(found, expected).min() < 0.99999
+
+
+@given(zero=st.integers(0, 255), seed=st.integers(0, 9))
+def test_the_product_for_a_gpu_equals_the_plain_one(zero, seed):
+    generator = torch.Generator().manual_seed(seed)
+    rows = torch.randint(256, (21, 32), generator=generator, dtype=torch.uint8)
+    weight = torch.randint(-63, 64, (16, 32), generator=generator, dtype=torch.int8)
+    operands = weight, torch.rand(16, generator=generator), rows.shape
+    assert torch.equal(SignedInt8Product(*operands)(rows, zero), Int8Product(*operands)(rows, zero))

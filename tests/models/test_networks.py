@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 from torch.nn import functional
 
-from lasvad.models.accel.kernels import WinogradConv, max_pool
+from lasvad.models.accel.conv_forms import FourFrameConv, PairedColumnsConv, TwoStepConv, quickest_conv
+from lasvad.models.accel.onednn import choose_conv
+from lasvad.models.accel.pooling import max_pool
 from lasvad.models.encoders.layers import pad, same_padding
 from lasvad.models.encoders.layouts import LayoutEncoder
 from lasvad.models.encoders.pytorchvideo_import import import_pytorchvideo
@@ -249,9 +251,14 @@ def triples(largest):
     return st.tuples(*[st.integers(1, largest)] * 3)
 
 
-@given(shape=triples(7), kernel=triples(3), stride=triples(2))
-def test_max_pool_equals_pytorch(shape, kernel, stride):
-    clips = noise(2, 3, *shape).relu()
+@given(
+    shape=triples(7),
+    kernel=triples(3),
+    stride=triples(2),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16]),
+)
+def test_max_pool_equals_pytorch(shape, kernel, stride, dtype):
+    clips = noise(2, 3, *shape).relu().to(dtype)
     padding = same_padding(shape, kernel, stride)
     expected = functional.max_pool3d(pad(clips, padding), kernel, stride)
     assert torch.equal(max_pool(clips, kernel, stride, padding), expected)
@@ -261,4 +268,40 @@ def test_max_pool_equals_pytorch(shape, kernel, stride):
 def test_winograd_equals_a_direct_convolution(shape):
     clips, weight, bias = noise(2, 5, *shape), noise(7, 5, 3, 3, 3), noise(7)
     expected = functional.conv3d(clips, weight, bias, padding=1).relu()
-    assert distance(WinogradConv(weight, bias)(clips), expected) < 1e-5
+    assert distance(FourFrameConv(weight, bias)(clips), expected) < 1e-5
+
+
+@given(shape=triples(8), axis=st.integers(0, 2), others=st.sampled_from([1, 3]), step=st.integers(1, 2))
+def test_two_steps_at_once_equal_a_direct_convolution(shape, axis, others, step):
+    kernel = [3 if number == axis else others for number in range(3)]
+    stride, padding = [1 if number == axis else step for number in range(3)], [size // 2 for size in kernel]
+    clips, weight, bias = noise(2, 5, *shape), noise(7, 5, *kernel), noise(7)
+    expected = functional.conv3d(clips, weight, bias, stride, padding).relu()
+    found = TwoStepConv(weight, bias, stride, padding, axis)(clips)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@given(width=st.integers(7, 12), taps=st.integers(1, 7), margin=st.integers(0, 3))
+def test_paired_columns_equal_a_direct_convolution(width, taps, margin):
+    clips, weight, bias = noise(2, 3, 3, 5, width), noise(4, 3, 3, 2, taps), noise(4)
+    geometry = (1, 2, 2), (1, 0, margin)
+    expected = functional.conv3d(clips, weight, bias, *geometry).relu()
+    torch.testing.assert_close(PairedColumnsConv(weight, bias, *geometry)(clips), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride", "form"),
+    [
+        ((96, 8, 3, 3, 3), 1, TwoStepConv),
+        ((96, 8, 1, 3, 3), 1, TwoStepConv),
+        ((8, 3, 5, 7, 7), 2, PairedColumnsConv),
+    ],
+)
+def test_the_forms_for_bfloat16_bear_its_rounding(shape, stride, form):
+    clips, weight, bias = noise(2, shape[1], 4, 8, 10), noise(*shape), noise(shape[0])
+    geometry = (1, stride, stride), [size // 2 for size in shape[2:]]
+    kernel = choose_conv(torch.device("cpu"), torch.bfloat16)
+    conv = quickest_conv(weight.bfloat16(), bias.bfloat16(), *geometry, kernel)
+    assert isinstance(conv, form)
+    expected = functional.conv3d(clips, weight, bias, *geometry).relu()
+    assert (conv(clips.bfloat16()) - expected).norm() < 0.01 * expected.norm()
