@@ -57,6 +57,7 @@ def test_gradients_in_chunks_equal_the_direct_ones(tiny, tmp_path, monkeypatch, 
 
     backward(features)
     backbone = Backbone(encoder, blocks)
+    backbone.activation_bytes = 2**31 if blocks == 2 else 0  # every chunk keeps its activations, or one
     backbone.backpropagate(backbone.tail, lambda: clips.split(4), backward)
     names = {tensor.data_ptr(): key for key, tensor in backbone.checkpoint().items()}
     found, expected = (
@@ -78,26 +79,31 @@ def test_gradients_in_chunks_equal_the_direct_ones(tiny, tmp_path, monkeypatch, 
     assert not torch.allclose(tuned, features, atol=1e-4, rtol=1e-3)
 
 
-def test_activations_are_held_for_one_chunk_however_many_clips_there_are(tiny):
-    backbone = Backbone(FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cpu"), None)
+@pytest.mark.parametrize("blocks", [1, None])
+def test_only_chunks_beyond_the_budget_run_twice_and_the_gradients_are_the_same(tiny, blocks):
+    backbone = Backbone(FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cpu"), blocks)
+    clips = torch.randint(256, (40, 1, 3, 32, 32), generator=torch.Generator().manual_seed(0)).byte()
+    keeps_graph = []
+    backbone.tail.register_forward_hook(lambda _, __, output: keeps_graph.append(output.requires_grad))
 
-    def peak_bytes(count):
-        held = [0]
+    def step(activation_bytes):
+        """Return how many of the ten chunks held their activations until the loss, and the gradients."""
+        held = []
+        keeps_graph.clear()
+        backbone.tail.zero_grad()
+        backbone.activation_bytes = activation_bytes
+        backbone.backpropagate(
+            backbone.tail,
+            lambda: clips.split(4),
+            lambda features: (held.append(sum(keeps_graph)), features.square().sum().backward()),
+        )
+        assert len(keeps_graph) == 20 - held[0]
+        return held[0], [weight.grad.clone() for weight in backbone.tail.parameters()]
 
-        class Saved:
-            def __init__(self, tensor):
-                self.tensor = tensor.detach()
-                held.append(held[-1] + tensor.nbytes)
-
-            def __del__(self):
-                held.append(held[-1] - self.tensor.nbytes)
-
-        clips = torch.zeros(count, 1, 3, 32, 32, dtype=torch.uint8)
-        with torch.autograd.graph.saved_tensors_hooks(Saved, lambda saved: saved.tensor):
-            backbone.backpropagate(backbone.tail, lambda: clips.split(4), lambda f: f.sum().backward())
-        return max(held)
-
-    assert 0 < peak_bytes(4) == peak_bytes(64)
+    counts, gradients = zip(*map(step, (0, 300_000 if blocks else 3_000_000, 2**31)), strict=True)
+    assert 1 == counts[0] < counts[1] < counts[2] == 10
+    for others in gradients[1:]:
+        torch.testing.assert_close(others, gradients[0], atol=1e-3, rtol=1e-4)
 
 
 @given(
