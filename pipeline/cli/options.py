@@ -1,5 +1,8 @@
 """The command line's shared options. What can be checked without importing torch is checked here, at once."""
 
+import atexit
+import gc
+import sys
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -55,6 +58,27 @@ class Command(click.Command):
             if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
                 raise click.UsageError(f"{option.opts[-1]} is given {count} times, but takes one value.")
         return super().parse_args(context, arguments)
+
+    def invoke(self, context: click.Context) -> Any:
+        if "weights" in context.params and not context.params.get("scores"):  # it runs a network
+            _import_torch()
+        return super().invoke(context)
+
+
+def _import_torch() -> None:
+    """Import torch, and keep the garbage collector from searching its many objects, which last for ever.
+
+    That would take a fifth of a short command's time, during the imports and again at exit.
+    """
+    if "torch" in sys.modules:
+        return
+    gc.disable()
+    try:
+        import torch  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()
+    atexit.register(gc.freeze)
 
 
 def _load_plugins(_context: click.Context, _option: click.Parameter, paths: tuple[str, ...]) -> None:
