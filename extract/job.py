@@ -110,11 +110,13 @@ def update_store(
     *,
     replace: bool = True,
     stand_in: bool = True,
+    verify: bool = True,
     cluster: Workers | None = None,
 ) -> Extraction:
     """Extract what the store lacks. Without `replace`, a video whose id is taken is only listed.
 
     With `stand_in`, stored features serve for a video that is gone, as on a machine that has only the store.
+    With `verify`, stored features are read, and extracted again if they are damaged.
     The work goes to the `cluster`, else to the runtime's devices, else to `encoder` alone.
     """
     started = time.monotonic()
@@ -126,7 +128,9 @@ def update_store(
     result = Extraction(store)
     # Stored features are checked, and the videos of a copied dataset are hashed.
     with ThreadPoolExecutor(min(core_count(), _MOST_CHECKING_THREADS)) as pool:
-        states = dict(zip(videos, pool.map(lambda video: state_of(video, store), videos), strict=True))
+        states = dict(
+            zip(videos, pool.map(lambda video: state_of(video, store, verify), videos), strict=True)
+        )
     missing = []
     for video, state in states.items():
         if state == "current" or (state == "gone" and stand_in):

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -35,10 +37,12 @@ from ..extract.runtime import Runtime
 from ..extract.sequential import encode_frames
 from ..extract.video.source import FrameSource
 from ..models.encoders.base import CLIP_TEXT_TEMPERATURE
+from .detection.texts import embed_groups
 
 log = logging.getLogger(__name__)
 
 _CACHE_FOLDER = "feature-cache"
+Result = TypeVar("Result")
 
 
 class FeatureSource:
@@ -176,21 +180,23 @@ class FeatureSource:
         cache: Path,
         *,
         keep_cache: bool = False,
+        verify: bool = True,
     ) -> Extraction:
         """Get every video's features. Those outside the result's `failed` can be read from its `store`.
 
         The user's `store` gains what it lacks and keeps what it holds. Without one, and for a video whose
         id it gives to other content or another area, the features go to `cache`, which follows the videos.
         With `keep_cache`, a video that has changed since it was cached fails instead.
+        Unless `verify`, stored features are not read, so damaged ones are neither found nor replaced.
         """
         stores = open_stores(store)
         if not stores:
-            return self._fill_cache(videos, cache, keep_cache)
+            return self._fill_cache(videos, cache, keep_cache, verify)
         store = self.as_one(stores)
         store.require_recipe(self.recipe)
         if self._imported and store.shards:
-            return _look_up(videos, store)
-        result = update_store(store, videos, self.extractor(), self.runtime, replace=False)
+            return _look_up(videos, store, verify)
+        result = update_store(store, videos, self.extractor(), self.runtime, replace=False, verify=verify)
         if not result.displaced:
             return result
         displaced = set(result.displaced)
@@ -202,14 +208,33 @@ class FeatureSource:
             cache,
             some_of(result.displaced),
         )
-        cached = self._fill_cache(others, cache, keep_cache)
+        cached = self._fill_cache(others, cache, keep_cache, verify)
         result.displaced = [video.id for video in others if video.id not in cached.failed]
         result.store = store.overlaid(cached.store, result.displaced)
         result.failed |= cached.failed
         result.damaged |= cached.damaged
         return result
 
-    def _fill_cache(self, videos: Sequence[Video], cache: Path, keep: bool) -> Extraction:
+    def gather_and_read(
+        self,
+        videos: Sequence[Video],
+        store: StoresLike | None,
+        cache: Path,
+        read: Callable[[Extraction], Result],
+        *,
+        keep_cache: bool = False,
+    ) -> tuple[Extraction, Result]:
+        """Gather, and return the result with that of `read`, which must read every video's features.
+
+        Reading checks them, so they are read only once. If any are damaged, both steps are repeated.
+        """
+        extraction = self.gather(videos, store, cache, keep_cache=keep_cache, verify=False)
+        with suppress(DamagedShardError):
+            return extraction, read(extraction)
+        extraction = self.gather(videos, store, cache, keep_cache=keep_cache)
+        return extraction, read(extraction)
+
+    def _fill_cache(self, videos: Sequence[Video], cache: Path, keep: bool, verify: bool) -> Extraction:
         result = update_store(
             Store(cache, missing_ok=True),
             [as_cached(video) for video in videos],
@@ -217,6 +242,7 @@ class FeatureSource:
             self.runtime,
             replace=not keep,
             stand_in=keep,
+            verify=verify,
         )
         result.failed |= {video_id: f"{video_id} has changed" for video_id in result.displaced}
         result.displaced = []
@@ -225,7 +251,7 @@ class FeatureSource:
     def class_texts(self, descriptions: Descriptions) -> Tensor:
         """Embed each class's name, then its sentences: (classes, 1 + sentences, text dim), zero-padded."""
         groups = [texts for name, own in descriptions.items() for texts in (name_prompts(name), own)]
-        embeddings = self.encoder.embed_texts([text for group in groups for text in group])
+        embeddings = torch.from_numpy(embed_groups(self.encoder, [list(chain(*groups))])[0])
         parts = embeddings.split([len(group) for group in groups])
         names = functional.normalize(torch.stack([part.mean(dim=0) for part in parts[::2]]), dim=1)
         return torch.cat([names[:, None], pad_sequence(list(parts[1::2]), batch_first=True)], dim=1)
@@ -252,7 +278,7 @@ def open_store(path: PathLike) -> Store:
     return store
 
 
-def _look_up(videos: Sequence[Video], store: Store) -> Extraction:
+def _look_up(videos: Sequence[Video], store: Store, verify: bool) -> Extraction:
     result = Extraction(store)
     for video in videos:
         if has_other_area(video, store):
@@ -262,7 +288,7 @@ def _look_up(videos: Sequence[Video], store: Store) -> Extraction:
             )
             continue
         try:
-            store[video.id]  # reading verifies the checksum
+            (store if verify else store.entries)[video.id]  # reading the features verifies their checksum
         except KeyError:
             result.failed[video.id] = f"{video.id}: not in {store.path}; import its features"
         except DamagedShardError as error:

@@ -145,7 +145,13 @@ class JoinedSource(FeatureSource):
         return output
 
     def gather(
-        self, videos: Sequence[Video], store: StoresLike | None, cache: Path, *, keep_cache: bool = False
+        self,
+        videos: Sequence[Video],
+        store: StoresLike | None,
+        cache: Path,
+        *,
+        keep_cache: bool = False,
+        verify: bool = True,
     ) -> Extraction:
         """Get every stream of every video, as each stream's own source would. One that lacks any fails."""
         supplies = self._supplies(videos, store, cache)
@@ -155,7 +161,7 @@ class JoinedSource(FeatureSource):
 
         def gather_stream(supply: _Supply) -> None:
             left = [video for video in videos if video.id not in failed]
-            own = supply.source.gather(left, supply.store, supply.cache, keep_cache=keep_cache)
+            own = supply.source.gather(left, supply.store, supply.cache, keep_cache=keep_cache, verify=verify)
             stores[supply] = own.store
             for video_id, reason in own.failed.items():
                 failed[video_id] = f"the stream '{supply.name}' lacks {reason}"
@@ -239,7 +245,7 @@ def _with_stored_area(video: Video, supplies: Sequence[_Supply]) -> Video:
     areas = {store.entries[video.id].area for store in holders}
     if video.area is not None or len(areas) != 1 or WHOLE_FRAME in areas:
         return video
-    return video if state_of(video, holders[0]) == "changed" else video.watching(areas.pop())
+    return video if state_of(video, holders[0], verify=False) == "changed" else video.watching(areas.pop())
 
 
 def _destination(video: Video, supply: _Supply, cache: Store, keep_cache: bool) -> Store | None:
@@ -247,9 +253,9 @@ def _destination(video: Video, supply: _Supply, cache: Store, keep_cache: bool) 
     if supply.store is not None:
         if video.id not in supply.store:
             return supply.store
-        if state_of(video, supply.store) != "changed":
+        if state_of(video, supply.store, verify=False) != "changed":
             return None
-    state = state_of(as_cached(video), cache)
+    state = state_of(as_cached(video), cache, verify=False)
     return cache if state == "new" or (state == "changed" and not keep_cache) else None
 
 

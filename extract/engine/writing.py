@@ -25,16 +25,21 @@ Report = Callable[[Video, float], None]
 """Takes a video and the share of it that is done."""
 
 
-def state_of(video: Video, store: Store) -> State:
-    """Compare a video with its stored features. Damaged ones count as none; `gone` means its source is."""
+def state_of(video: Video, store: Store, verify: bool = True) -> State:
+    """Compare a video with its stored features. `gone` means that its source is.
+
+    With `verify` the features are read, and damaged ones count as none.
+    """
     if video.id not in store:
         return "new"
+    if verify:
+        try:
+            store[video.id]
+        except DamagedShardError:
+            return "new"
+    entry = store.entries[video.id]
     try:
-        stored = store[video.id]
-    except DamagedShardError:
-        return "new"
-    try:
-        same = stored.fingerprint.matches(video.path) and _has_rate(video, store.entries[video.id])
+        same = entry.fingerprint.matches(video.path) and _has_rate(video, entry)
     except FileNotFoundError:
         return "new" if has_other_area(video, store) else "gone"  # those features must not stand in
     except OSError:

@@ -16,6 +16,7 @@ from ...data.files.atomic import PathLike
 from ...data.files.ownership import claim_folder, locked, remove_stale, require_free
 from ...data.progress import tracked
 from ...data.store.joined import StoresLike
+from ...extract.job import Extraction
 from ...extract.video.dating import with_start_times
 from ..features import as_watched, readable
 from ..reports.clips import write_clips
@@ -136,11 +137,14 @@ def detect(
     with locked(folder):
         require_free(folder, "detect", file_names, (video.path for video in listed))
         cache = detector.source.cache_folder(folder, listed)
-        extraction = detector.source.gather(listed, store, cache)
+
+        def detect_all(extraction: Extraction) -> list[Detection]:
+            usable = tracked(readable(listed, extraction), "detect", progress)
+            return list(detector.detect(extraction.store[video.id] for video in usable))
+
+        extraction, detections = detector.source.gather_and_read(listed, store, cache, detect_all)
         watched = with_start_times(as_watched(readable(listed, extraction), extraction.store))
         by_id = {video.id: video for video in watched}
-        usable = tracked(watched, "detect", progress)
-        detections = detector.detect(extraction.store[video.id] for video in usable)
         found = [_dated(detection, by_id[detection.id].start_time) for detection in detections]
         found.sort(key=lambda video: (-video.score, video.id))
         result = Detections(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +16,12 @@ from ...data.progress import tracked
 from ...data.store.joined import StoresLike
 from ..detection.events import UNNAMED, Event, EventConfig
 from ..detection.video_scores import VideoScores
-from ..run.leakage import seen_in_training, seen_videos
+from ..run.leakage import SeenVideo, seen_in_training
 from .score_file import read_scores
 
 if TYPE_CHECKING:
+    from ...data.store.shard import VideoFeatures
+    from ...extract.job import Extraction
     from ..detection.detector import Detector
 
 
@@ -81,13 +83,22 @@ def score_with_detector(
 
     videos = [detector.with_area(video) for video in videos]
     cache = detector.source.cache_folder(output, videos)
-    extraction = detector.source.gather(videos, store, cache)
-    usable = readable(videos, extraction)
-    scores = list(detector.score(extraction.store[video.id] for video in tracked(usable, "score", progress)))
+    seen: dict[str, SeenVideo] = {}
+
+    def features(extraction: Extraction) -> Iterator[VideoFeatures]:
+        seen.clear()
+        for video in tracked(readable(videos, extraction), "score", progress):
+            stored = extraction.store[video.id]
+            if detector.record is not None:
+                seen[video.id] = SeenVideo.of(video, stored)
+            yield stored
+
+    extraction, scores = detector.source.gather_and_read(
+        videos, store, cache, lambda extraction: list(detector.score(features(extraction)))
+    )
     shared = {}
     if detector.record is not None:
-        learnt_from = detector.record.train | detector.record.val
-        shared = seen_in_training(learnt_from, seen_videos(usable, extraction.store))
+        shared = seen_in_training(detector.record.train | detector.record.val, seen)
     return Scored(
         videos=scores,
         classes=detector.classes,
@@ -97,5 +108,5 @@ def score_with_detector(
         failed=extraction.failed,
         recipe=detector.source.recipe,
         shared_with_training=shared,
-        areas={video.id: extraction.store.entries[video.id].area for video in usable},
+        areas={video.id: extraction.store.entries[video.id].area for video in scores},
     )
