@@ -11,16 +11,20 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from subprocess import run
 
 import av
 import numpy as np
 import psutil
-from zero_shot_sets import evaluated, load_footage, print_header, print_row
+import torch
+from threadpoolctl import threadpool_limits
+from zero_shot_sets import Footage, evaluated, load_footage, print_header, print_row
 
 from lasvad.models import load_plugin
-from lasvad.pipeline import Detector, Watch, watch
+from lasvad.pipeline import Detector, Watch, train, watch
+from lasvad.pipeline.detection.scorers.base import Scorer
 from lasvad.pipeline.live.causal import Replay
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
@@ -42,27 +46,46 @@ CAMERA += ["-b:v", "2M", "-bf", "0", "-g", str(2 * FPS), "-pix_fmt", "yuv420p"]
 PASSWORD = "benchmark"
 
 
-def accuracy(folder: Path, store: Path, models: list[Path]) -> None:
-    """Score each video as `detect` does, and as a new camera would."""
+def accuracy(folder: Path, store: Path, runs: Path | None) -> None:
+    """Score each video as `detect` does, and as a new camera would.
+
+    With `runs`, also train on each half of the videos, and score the other half.
+    """
     footage = load_footage(folder, store)
-    columns = ["Scorer", "Form", "Frame AUC", "Incidents found", "False alarms", "CPU ms a snippet"]
-    print_header(folder.name, columns)
-    snippet_count = sum(len(video.timeline) for video in footage.features.values())
-    for model in [None, *models]:
-        scorer = Detector(model).scorer
-        for form, own in {"detect": scorer, "watch": Replay(scorer)}.items():
-            began = time.process_time()
-            cases = footage.cases(own)
-            milliseconds = 1000 * (time.process_time() - began) / snippet_count
-            found = incident_count = alarm_count = 0
-            for case in cases:
-                events = own.find_events(case.scores, own.threshold)
-                alarm_count += 0 if case.anomalous else len(events)
-                for start, end in case.scores.timeline.frame_ranges(case.video.events):
-                    incident_count += 1
-                    found += any(each.start_frame < end and start < each.end_frame for each in events)
-            figures = f"{evaluated(cases, own).auc:.3f}", f"{found} of {incident_count}", alarm_count
-            print_row(model.name if model else "descriptions", form, *figures, f"{milliseconds:.2f}")
+    rows = {"descriptions": [(footage, Detector().scorer)]}
+    if runs:
+        halves = [replace(footage, videos=footage.videos[first::2]) for first in (0, 1)]
+        for number, half in enumerate(halves):
+            train(half.videos, runs / str(number), store=store, progress=False)
+        rows["trained"] = [
+            (half, Detector(runs / str(1 - number)).scorer) for number, half in enumerate(halves)
+        ]
+    print_header(
+        folder.name, ["Scorer", "Form", "Frame AUC", "Incidents found", "False alarms", "CPU ms a snippet"]
+    )
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        for name, parts in rows.items():
+            print_row(name, "detect", *accuracy_figures(parts))
+            print_row(name, "watch", *accuracy_figures([(part, Replay(scorer)) for part, scorer in parts]))
+
+
+def accuracy_figures(parts: list[tuple[Footage, Scorer]]) -> list[object]:
+    """Give the mean of the parts' AUCs, and the sums of their events at the scorers' own thresholds."""
+    aucs, cpu_seconds, snippet_count, alarm_count, are_found = [], 0.0, 0, 0, []
+    for footage, scorer in parts:
+        began = time.process_time()
+        cases = footage.cases(scorer)
+        cpu_seconds += time.process_time() - began
+        aucs.append(evaluated(cases, scorer).auc)
+        for case in cases:
+            events = scorer.find_events(case.scores, scorer.threshold)
+            snippet_count += len(case.scores.scores)
+            alarm_count += 0 if case.anomalous else len(events)
+            for start, end in case.scores.timeline.frame_ranges(case.video.events):
+                are_found.append(any(each.start_frame < end and start < each.end_frame for each in events))
+    found = f"{sum(are_found)} of {len(are_found)}"
+    return [f"{np.mean(aucs):.3f}", found, alarm_count, f"{1000 * cpu_seconds / snippet_count:.2f}"]
 
 
 def as_camera(video: Path, folder: Path, *cut: str) -> Path:
@@ -180,7 +203,7 @@ def steady_figures(watching: Watch, seconds: float) -> list[str]:
 
 
 def memory(hours: float, drops: int) -> None:
-    """Play footage as fast as a tiny encoder takes it. It has a frame a second, and an event each connection."""
+    """Play a frame for each second as fast as a tiny encoder takes it, with an event in each connection."""
     load_plugin(cameras.PLUGIN)
     frames = np.full((round(hours * 3600 / drops), 48, 64, 3), 90, np.uint8)
     frames[len(frames) // 2 :][:20] = (250, 10, 10)
@@ -227,7 +250,7 @@ def main() -> None:
     part = parts.add_parser("accuracy")
     part.add_argument("folder", type=Path, help="videos with a manifest.csv that times their events")
     part.add_argument("store", type=Path)
-    part.add_argument("--model", type=Path, action="append", default=[], help="also a trained run")
+    part.add_argument("--runs", type=Path, help="also train two runs into this folder")
     part = parts.add_parser("latency")
     part.add_argument("quiet", type=Path)
     part.add_argument("event", type=Path)
@@ -245,7 +268,7 @@ def main() -> None:
     part.add_argument("--drops", type=int, default=100)
     given = parser.parse_args()
     if given.part == "accuracy":
-        accuracy(given.folder, given.store, given.model)
+        accuracy(given.folder, given.store, given.runs)
     elif given.part == "latency":
         latency(given.quiet, given.event, given.start_seconds, given.classes, given.cache, given.rounds)
     elif given.part == "cameras":

@@ -97,6 +97,7 @@ class Sampler(Generic[Frame]):
         """`step_seconds` is the usual time between frames."""
         self._streams = [_Stream[Frame](spec, step_seconds) for spec in specs]
         self._finest = min(self._streams, key=lambda stream: stream.stride_seconds)
+        self._snippet_seconds = max(self._finest.stride_seconds, step_seconds)
         self._has_motion = any(spec.motion for spec in specs)
         self._frame_count = 0
         self._first_seconds = 0.0
@@ -146,7 +147,7 @@ class Sampler(Generic[Frame]):
                 ]
         else:
             self._finest.spans.remove(lead)
-        end_seconds = lead.start_seconds + self._finest.stride_seconds
+        end_seconds = lead.start_seconds + self._snippet_seconds
         return Sampled(lead.start_seconds, end_seconds, spans, lead.frames[0], lead.later)
 
 
