@@ -127,7 +127,7 @@ def reason_for(error: Exception) -> str | None:
     if isinstance(error, av.InvalidDataError):
         return "it sends no video that can be decoded"
     if isinstance(error, av.FFmpegError | OSError):
-        return error.strerror or "the connection failed"
+        return f"it cannot be read ({error.strerror or 'the connection failed'})"
     if isinstance(error, HTTPException | ValueError):
         return "its answer is broken off or garbled"
     return None
