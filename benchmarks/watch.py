@@ -44,6 +44,11 @@ CAMERA = [
 CAMERA += ["-b:v", "2M", "-bf", "0", "-g", str(2 * FPS), "-pix_fmt", "yuv420p"]
 """FFmpeg's options for what a 720p camera sends, sensor noise included."""
 PASSWORD = "benchmark"
+RUNS = {
+    "default": {},
+    "lasvad": {"head": "lasvad", "epochs": 6, "config": {"learning_rate": 3e-4, "batch_size": 4}},
+}
+"""Options of `train`. The head's schedule is short, so that a CPU gets through it."""
 
 
 def accuracy(folder: Path, store: Path, runs: Path | None) -> None:
@@ -53,13 +58,12 @@ def accuracy(folder: Path, store: Path, runs: Path | None) -> None:
     """
     footage = load_footage(folder, store)
     rows = {"descriptions": [(footage, Detector().scorer)]}
-    if runs:
-        halves = [replace(footage, videos=footage.videos[first::2]) for first in (0, 1)]
+    halves = [replace(footage, videos=footage.videos[first::2]) for first in (0, 1)]
+    for name, settings in RUNS.items() if runs else ():
+        rows[name] = []
         for number, half in enumerate(halves):
-            train(half.videos, runs / str(number), store=store, progress=False)
-        rows["trained"] = [
-            (half, Detector(runs / str(1 - number)).scorer) for number, half in enumerate(halves)
-        ]
+            train(half.videos, runs / f"{name}-{number}", store=store, progress=False, **settings)
+            rows[name].append((halves[1 - number], Detector(runs / f"{name}-{number}").scorer))
     print_header(
         folder.name, ["Scorer", "Form", "Frame AUC", "Incidents found", "False alarms", "CPU ms a snippet"]
     )
@@ -250,7 +254,7 @@ def main() -> None:
     part = parts.add_parser("accuracy")
     part.add_argument("folder", type=Path, help="videos with a manifest.csv that times their events")
     part.add_argument("store", type=Path)
-    part.add_argument("--runs", type=Path, help="also train two runs into this folder")
+    part.add_argument("--runs", type=Path, help="also train runs into this folder")
     part = parts.add_parser("latency")
     part.add_argument("quiet", type=Path)
     part.add_argument("event", type=Path)

@@ -39,7 +39,7 @@ class CausalScorer:
     """Scores one camera's snippets in the context of its past, and of the next `AHEAD_SECONDS`."""
 
     def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer
+        self._scorer = scorer.for_camera()
         self.past = Window(scorer.past_seconds)
         """The cues of the latest snippets, which are all that has been learnt of the camera."""
         self._open_count = 0

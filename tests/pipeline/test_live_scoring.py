@@ -1,6 +1,9 @@
 """Causal scores and events, on arrays alone."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +11,7 @@ from lasvad.data import Timeline
 from lasvad.data.datasets.area import WHOLE_FRAME
 from lasvad.pipeline.detection.events import EventConfig
 from lasvad.pipeline.detection.scorers.base import Scorer
+from lasvad.pipeline.detection.scorers.trained import LIVE_STEPS, HeadScorer
 from lasvad.pipeline.detection.video_scores import VideoScores
 from lasvad.pipeline.live.causal import CausalScorer, Replay, Settled
 from lasvad.pipeline.live.tracking import EventTracker
@@ -69,3 +73,24 @@ def test_an_event_is_over_as_soon_as_its_dip_is_too_long():
         tracker.add(Settled(*seconds, {"scores": np.array([score])}))
         over.append(tracker.is_over)
     assert over == [False] * 20 + [True]
+
+
+class FirstValue(torch.nn.Module):
+    """A head that scores each step with its first value, and notes how many steps it is shown."""
+
+    inputs, device, most_steps = SimpleNamespace(dim=1), torch.device("cpu"), 0
+
+    def forward(self, features, mask):
+        self.most_steps = max(self.most_steps, mask.shape[1])
+        return SimpleNamespace(anomaly=features[..., 0], classes=None, attention=None, clusters=None)
+
+
+def test_a_head_runs_over_the_last_few_snippets_and_its_earlier_scores_are_kept():
+    head, features = FirstValue(), np.random.default_rng(0).random((150, 1, 1), np.float32)
+    scorer = HeadScorer(head, ["normal", "fire"], 256, 0.5, EventConfig())
+    scorer.past_seconds = 50.0
+    causal = CausalScorer(scorer)
+    for number, seconds in enumerate(timeline_of(150).seconds):
+        causal.add(scorer.cues(features[[number]]), *seconds)
+        np.testing.assert_array_equal(causal._latest.scores, causal.past.arrays["features"].ravel())
+    assert head.most_steps == LIVE_STEPS

@@ -16,7 +16,7 @@ from helpers.videos import plain_decode, shown_numbers, turned, write_video
 from PIL import Image
 
 from lasvad.data import InputError, read_dataset
-from lasvad.extract import VideoReader
+from lasvad.extract import VideoReader, extract
 from lasvad.models import load_plugin
 from lasvad.pipeline import Detector, train, watch
 from lasvad.pipeline.live.causal import Replay
@@ -245,3 +245,20 @@ def test_a_recipe_that_needs_the_whole_video_is_refused(tmp_path):
     with pytest.raises(InputError, match="needs each video whole"):
         watch(tmp_path, tmp_path / "out", **CRIMSON | {"recipe": {"encoder": "crimson", "segments": 4}})
     assert not (tmp_path / "out").exists()
+
+
+def test_a_run_of_two_streams_gets_the_features_of_detect(tmp_path, seen):
+    load_plugin(PLUGIN.with_name("example_encoder.py"))
+    for number in range(4):
+        write_video(tmp_path / f"videos/{['normal', 'fire'][number % 2]}/{number}.mp4", 20 + number)
+    recipes = {"colour": RECIPE, "clips": {"encoder": "motion", "stride_frames": 32}}
+    stores = [
+        extract(tmp_path / "videos", tmp_path / name, recipe=own).store for name, own in recipes.items()
+    ]
+    train(tmp_path / "videos", tmp_path / "run", store=stores, head="mil", epochs=1, progress=False)
+    path = write_video(tmp_path / "new.mp4", 128)
+    list(watch(path, tmp_path / "out", model=tmp_path / "run", report=False))
+    expected = Detector(tmp_path / "run").source.encode_video(read_dataset(path)[0])
+    features, motion = map(np.concatenate, zip(*seen["new.mp4"], strict=True))
+    np.testing.assert_allclose(features, expected.features, atol=1e-5)
+    np.testing.assert_array_equal(motion, expected.motion)

@@ -61,6 +61,13 @@ class Scorer(ABC):
         for video in videos:
             yield replace(self.score(video.features, video.timeline, video.motion), id=video.id)
 
+    def for_camera(self) -> "Scorer":
+        """Return a scorer for one live camera, whose every `score_cues` brings one more snippet.
+
+        It may remember what it has found, where scoring all of the past again would cost too much.
+        """
+        return self
+
     def find_events(self, scores: VideoScores, threshold: float) -> list[Event]:
         """Turn a video's scores into events, by this scorer's settings."""
         return scores.find_events(self.classes, self.event_config, threshold)

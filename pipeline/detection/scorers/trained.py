@@ -16,6 +16,8 @@ from ..events import EventConfig
 from ..video_scores import VideoScores
 from .base import Cues, Scorer, Snippets
 
+LIVE_STEPS = 32
+"""How many of a live camera's snippets a head sees. It runs for each, so whole chunks cost too much."""
 _GPU_BATCH_STEPS = 8192
 _CPU_BATCH_STEPS = 2048  # a larger batch is no quicker there, and takes hundreds of megabytes more
 _BATCHES_SORTED_TOGETHER = 4
@@ -54,8 +56,38 @@ class HeadScorer(Scorer):
     def score_videos(self, videos: Iterable[Snippets]) -> Iterator[VideoScores]:
         return score_videos(self._head, videos, self._chunk_steps, best_crop=self._best_crop)
 
+    def for_camera(self) -> Scorer:
+        return _LatestSteps(self)
+
     def settings(self) -> dict[str, Any]:
         return {"kind": "trained", "best_crop": self._best_crop, **super().settings()}
+
+
+class _LatestSteps(Scorer):
+    """Runs a head over a camera's last few snippets only, and keeps its earlier scores."""
+
+    def __init__(self, head: HeadScorer) -> None:
+        super().__init__(head.classes, head.dim, head.threshold, head.event_config)
+        self._head = head
+        self._earlier: VideoScores | None = None
+
+    def score_cues(self, cues: Cues, timeline: Timeline) -> VideoScores:
+        count, earlier = len(timeline), self._earlier
+        if earlier is None or count <= LIVE_STEPS:
+            self._earlier = self._head.score_cues(cues, timeline)
+            return self._earlier
+        last = Timeline(timeline.frames[-LIVE_STEPS:], timeline.seconds[-LIVE_STEPS:])
+        latest = self._head.score(cues["features"][-LIVE_STEPS:], last)
+        revised_count = LIVE_STEPS // 2  # the others have too little before them
+
+        def joined(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+            return np.concatenate([old[1 - count :][: count - revised_count], new[-revised_count:]])
+
+        class_scores = None
+        if earlier.class_scores is not None and latest.class_scores is not None:
+            class_scores = joined(earlier.class_scores, latest.class_scores)
+        self._earlier = VideoScores("", timeline, joined(earlier.scores, latest.scores), class_scores)
+        return self._earlier
 
 
 def padded(sequences: list[Tensor], device: torch.device, steps: int = 0) -> tuple[Tensor, Tensor]:
