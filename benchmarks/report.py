@@ -8,7 +8,6 @@ import argparse
 import os
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -77,14 +76,21 @@ def large_page(video_count: int, minutes: float, folder: Path) -> None:
     print(f"{event_count:,} events; {megabytes(page):.1f} MB in {cpu_seconds() - began:.1f} CPU-seconds")
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        session = tab.context.new_cdp_session(tab)
+        session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def page_cpu_seconds() -> float:
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
         for name, script in {"opening": None, **ACTIONS}.items():
-            began = time.perf_counter()
+            began = page_cpu_seconds() if script else 0  # a new page counts from zero
             if script:
                 tab.evaluate(f"() => {{ {script}; }}")
             else:
                 tab.goto(page.as_uri())
             tab.evaluate("new Promise(requestAnimationFrame)")
-            print(f"{name:<14}{1000 * (time.perf_counter() - began):6.0f} ms")
+            print(f"{name:<14}{1000 * (page_cpu_seconds() - began):6.0f} ms of the page's thread")
 
 
 def main() -> None:
