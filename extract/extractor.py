@@ -233,6 +233,8 @@ class FeatureExtractor:
         """
         recipe, dtype = self.recipe, dtype or self.dtype
         self._forget(*_LOADED_ON_DEMAND)
+        if self.device.type == "cpu":
+            keep_freed_memory()
         with weights_errors():
             return self.load_encoder().split(blocks, recipe.clip_frames, recipe.crop_size, self.device, dtype)
 

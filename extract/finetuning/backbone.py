@@ -14,7 +14,9 @@ from .spool import Spool
 
 Precision = Literal["auto", "float32", "float16", "bfloat16"]
 
-_CHUNK_FRAMES = {"cpu": 16, "cuda": 64}
+_CHUNK_FRAMES = 64
+_CPU_CHUNK_FRAMES = 16  # of large crops
+_LARGE_CROP_SIZE = 160
 _CUDA_CHUNK_CLIPS = 8
 _CPU_ACTIVATION_BYTES = 2**31
 _GPU_ACTIVATION_SHARE = 0.15
@@ -35,9 +37,12 @@ class Backbone:
         self._network = encoder.split(blocks, torch.float32 if precision == "float32" else None)
         self.tail, self.checkpoint = self._network.tail, self._network.checkpoint
         self.dtype = encoder.dtype if precision == "auto" else getattr(torch, precision)
-        kind = encoder.device.type
+        kind, recipe = encoder.device.type, encoder.recipe
         fewest = _CUDA_CHUNK_CLIPS if kind == "cuda" else 1
-        self.chunk_size = chunk_size or max(_CHUNK_FRAMES[kind] // encoder.recipe.clip_frames, fewest)
+        frames = (
+            _CPU_CHUNK_FRAMES if kind == "cpu" and recipe.crop_size >= _LARGE_CROP_SIZE else _CHUNK_FRAMES
+        )
+        self.chunk_size = chunk_size or max(frames // recipe.clip_frames, fewest)
         """How many clips go through the network at once."""
         self.activation_bytes: float = _CPU_ACTIVATION_BYTES
         """The memory for activations that wait for their gradients. One chunk's are held in any case."""

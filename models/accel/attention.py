@@ -19,11 +19,23 @@ _SAFE_TOTALS = (
 )  # far enough inside the range of bfloat16 that no share that counts leaves it
 
 
+def _is_quicker_here(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    is_cpu_bfloat16 = query.is_cpu and query.dtype == key.dtype == value.dtype == torch.bfloat16
+    return is_cpu_bfloat16 and query.shape[1:3].numel() * key.shape[2] in _SCORE_COUNTS and not has_amx()
+
+
+def attend_with_gradients(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Compute what `attend` does, in a form that autograd can follow."""
+    if not _is_quicker_here(query, key, value):
+        return functional.scaled_dot_product_attention(query, key, value)
+    scores = (query * query.shape[3] ** -0.5).contiguous() @ key.contiguous().mT
+    return scores.softmax(dim=3) @ value.contiguous()
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
     """Compute scaled dot-product attention on tensors shaped (batch, heads, tokens, head width)."""
     batch, heads, count, width = query.shape
-    is_cpu_bfloat16 = query.is_cpu and query.dtype == key.dtype == value.dtype == torch.bfloat16
-    if not is_cpu_bfloat16 or heads * count * key.shape[2] not in _SCORE_COUNTS or has_amx():
+    if not _is_quicker_here(query, key, value):
         return functional.scaled_dot_product_attention(query, key, value, scale=scale)
     scale = width**-0.5 if scale is None else scale
     # Laid out so that joining the heads afterwards copies nothing.

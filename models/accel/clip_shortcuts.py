@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..encoders.trainable import ViTTail
+from ..encoders.trainable import ViTTail, WholeViT
 from .probe import trial_failure
 from .text import InferenceText
 from .vit import InferenceViT, ViTShape
@@ -36,5 +36,6 @@ def _trial(quick_gelu: bool) -> Iterator[tuple[Tensor, Tensor]]:
     expected = model.visual(images)
     yield tower()(images), expected
     yield ViTTail(model.visual, 2)(tower(block_count=0).tokens(images)), expected
+    yield WholeViT(model.visual)(images), expected
     tokens = torch.tensor([[6, 1, 7, 0, 0], [6, 2, 3, 7, 0]])
     yield InferenceText(model)(tokens), model.encode_text(tokens)

@@ -20,7 +20,7 @@ from ..weights.downloads import cache_random_tensors
 from .base import Encoder, ImageTower, Network, Preprocessing, fixed_seed
 from .layouts import misfit
 from .registry import UNPREFIXED, register_encoder
-from .trainable import SplitNetwork, ViTTail, trainable
+from .trainable import SplitNetwork, ViTTail, WholeViT, trainable
 
 log = logging.getLogger(__name__)
 
@@ -337,7 +337,8 @@ class OpenClip(Encoder):
         if blocks:
             self._require_plain_vision("finetuning only the last blocks")
         if not blocks or blocks > block_count:
-            return SplitNetwork(None, trainable(_OwnForward(visual), device), self.checkpoint)
+            whole = WholeViT(visual) if self._plain_vision else _OwnForward(visual)
+            return SplitNetwork(None, trainable(whole, device), self.checkpoint)
         front = InferenceViT(visual.state_dict(), ViTShape.of(visual), device, dtype, block_count - blocks)
         return SplitNetwork(front.tokens, trainable(ViTTail(visual, blocks), device), self.checkpoint)
 

@@ -15,7 +15,7 @@ from ..weights.checkpoints import WeightsError, check_fit, load_strictly, read_c
 from ..weights.downloads import PUBLISHED, PublishedFile, cache_random_tensors
 from .base import Encoder, Network
 from .registry import ENCODERS
-from .trainable import SplitNetwork, trainable
+from .trainable import ChannelsLast, SplitNetwork, trainable
 
 _COUNTER = "num_batches_tracked"  # older files lack it, and nothing reads it while a momentum is set
 
@@ -149,7 +149,7 @@ class LayoutEncoder(Encoder):
         layers, counted = in_order(self.layers), self.blocks()
         cut = layers.index(counted[-blocks]) if blocks and blocks < len(counted) else 0
         front = fuse(nn.Sequential(*layers[:cut]), device, dtype) if cut else None
-        return SplitNetwork(front, trainable(nn.Sequential(*layers[cut:]), device), self.checkpoint)
+        return SplitNetwork(front, trainable(ChannelsLast(*layers[cut:]), device), self.checkpoint)
 
 
 def misfit(tensors: dict[str, Tensor], path: Path, name: str) -> WeightsError:

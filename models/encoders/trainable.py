@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from ..accel.attention import attend_with_gradients
 from ..weights.checkpoints import WeightsError
 
 
@@ -100,8 +102,48 @@ class ViTTail(nn.Module):
         self.norm, self.projection = visual.ln_post, visual.proj
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens, last = self.earlier(tokens), self.last
-        normed = last.ln_1(tokens)
+        for block in self.earlier:
+            tokens = _run_block(block, tokens, kept_count=tokens.shape[1])
         # Only the class token is read after the last block, so only it needs a query and the wide layers.
-        summary = (tokens[:, :1] + last.attention(normed[:, :1], normed, normed))[:, 0]
-        return self.norm(summary + last.mlp(last.ln_2(summary))) @ self.projection
+        return self.norm(_run_block(self.last, tokens, kept_count=1)[:, 0]) @ self.projection
+
+
+class WholeViT(nn.Module):
+    """All of open_clip's vision transformer: images (batch, 3, size, size) to (batch, dim)."""
+
+    def __init__(self, visual: Any) -> None:
+        super().__init__()
+        self.visual = visual
+
+    def forward(self, images: Tensor) -> Tensor:
+        visual = self.visual
+        patches = visual.conv1(images).flatten(2).mT
+        tokens = torch.cat([visual.class_embedding.expand(len(images), 1, -1), patches], dim=1)
+        blocks = ViTTail(visual, len(visual.transformer.resblocks))
+        return blocks(visual.ln_pre(tokens + visual.positional_embedding))
+
+
+def _run_block(block: Any, tokens: Tensor, kept_count: int) -> Tensor:
+    """Map tokens (batch, tokens, width) to the outputs of the first `kept_count` of them."""
+    attention, width = block.attn, tokens.shape[2]
+    normed = block.ln_1(tokens)
+    weights, biases = attention.in_proj_weight.split(width), attention.in_proj_bias.split(width)
+    query, key, value = (
+        functional.linear(inputs, weight, bias).unflatten(2, (attention.num_heads, -1)).transpose(1, 2)
+        for inputs, weight, bias in zip(
+            (normed[:, :kept_count], normed, normed), weights, biases, strict=True
+        )
+    )
+    gathered = attend_with_gradients(query, key, value).transpose(1, 2).flatten(2)
+    kept = tokens[:, :kept_count] + attention.out_proj(gathered)
+    return kept + block.mlp(block.ln_2(kept))
+
+
+class ChannelsLast(nn.Sequential):
+    """Layers that get their clips channels-last, the layout in which convolutions need no copies."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        is_clips = inputs.ndim == 5
+        return super().forward(
+            inputs.contiguous(memory_format=torch.channels_last_3d) if is_clips else inputs
+        )

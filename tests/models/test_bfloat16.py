@@ -143,3 +143,15 @@ def test_float32_can_be_asked_for_and_is_what_other_cpus_get(tiny, monkeypatch):
     monkeypatch.delenv("LASVAD_PRECISION")
     monkeypatch.setattr("lasvad.extract.extractor.has_native_bfloat16", lambda: False)
     assert encoder(tiny).dtype == torch.float32
+
+
+def test_attention_for_finetuning_has_pytorchs_gradients(monkeypatch):
+    monkeypatch.setattr(attention, "has_amx", lambda: False)
+    *inputs, weights = torch.randn(4, 1, 2, 200, 16, generator=torch.Generator().manual_seed(0))
+    inputs = [part.requires_grad_() for part in inputs]
+    own = attention.attend_with_gradients(*(part.bfloat16() for part in inputs))
+    found, expected = (
+        torch.cat(torch.autograd.grad((outputs * weights).sum(), inputs))
+        for outputs in (own, functional.scaled_dot_product_attention(*inputs))
+    )
+    assert error(found, expected) < 0.02
