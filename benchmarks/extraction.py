@@ -1,22 +1,24 @@
-"""Time `lasvad extract` beside baseline.py on generated video. Model loading is left out on both sides.
+"""Time `lasvad extract` beside the scripts of baseline.py on generated video. Model loading is left out.
 
+The speed-up is over the fastest script. `--fast` runs without its gate, as on footage that never rests.
 C3D and I3D run on seeded random weights, and so does CLIP with --random-weights. Each case runs in a
-fresh process, which holds both sides' networks; the peaks are of main memory, decoders included.
+fresh process, which holds every network; the peaks are of main memory, decoders included.
 """
 
 import argparse
 import multiprocessing
 import os
+import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import baseline
 import footage
 import numpy as np
+import peers
 import psutil
 import torch
 from peak_memory import PeakMemory
@@ -28,15 +30,18 @@ from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.job import update_store
 from lasvad.extract.runtime import Runtime
 from lasvad.extract.threads import core_count
+from lasvad.models.weights.checkpoints import first_line
 
 SMALL, LARGE = (320, 240), (1920, 1080)
 # name: recipe, crops, frame size, and (videos, frames each) for a GPU and for a CPU
 CASES = {
-    "clip-240p": ("clip", 1, SMALL, (80, 3000), (4, 500)),
+    "default-240p": ("clip-whole", 3, SMALL, (80, 3000), (4, 120)),
+    "default-1080p": ("clip-whole", 3, LARGE, (32, 1000), (4, 120)),
+    "clip-240p": ("clip", 1, SMALL, (80, 3000), (4, 250)),
     "clip-240p-long": ("clip", 1, SMALL, (1, 240_000), (1, 2000)),
     "clip-240p-short": ("clip", 1, SMALL, (1500, 60), (32, 60)),
     "clip-240p-10-crops": ("clip", 10, SMALL, (32, 3000), (2, 96)),
-    "clip-1080p": ("clip", 1, LARGE, (32, 1000), (4, 500)),
+    "clip-1080p": ("clip", 1, LARGE, (32, 1000), (4, 250)),
     "clip-1080p-long": ("clip", 1, LARGE, (1, 32_000), (1, 2000)),
     "clip-1080p-short": ("clip", 1, LARGE, (300, 60), (32, 60)),
     "c3d-240p": ("c3d-snippets", 1, SMALL, (32, 2000), (4, 192)),
@@ -47,9 +52,9 @@ CASES = {
 # By the name of the threads that do it; the decoder processes add to `decode`.
 STAGES = {"nvdec": "decode", "index": "decode", "pyav": "preprocess", "encode": "encode"}
 HEADER = (
-    "| case | videos x frames | variant | frames/s | crops/s | x real time | speed-up | baseline frames/s "
-    "| % of encoder alone | % cores busy | % GPU busy | CPU s: decode, preprocess, encode, rest "
-    "| peak GB | baseline peak GB | min cosine |"
+    "| case | videos x frames | variant | frames/s | crops/s | x real time | speed-up "
+    "| fastest script, frames/s | % of encoder alone | % cores busy | % GPU busy "
+    "| CPU s: decode, preprocess, encode, rest | peak GB | the script's peak GB | min cosine |"
 )
 
 
@@ -102,30 +107,45 @@ def warm_encoder(recipe: Recipe, weights: str | None, device: torch.device) -> t
     return encoder, repeats * len(clips) / (time.perf_counter() - started)
 
 
-def warm_baseline(name: str, weights: Path, device: torch.device) -> Callable:
-    recipe = load_recipe(name)
-    network = baseline.load_network(recipe, weights, device)
-    shape = baseline.batch_size(recipe, device), 3, recipe.clip_frames, recipe.crop_size, recipe.crop_size
-    with torch.inference_mode(), torch.autocast(device.type, torch.float16, enabled=device.type == "cuda"):
-        network(torch.randn(shape, device=device).squeeze(2)).cpu()
-    return network
+def fastest_script(
+    case: str, paths: list[Path], weights: Path, device: torch.device, arguments: argparse.Namespace
+) -> tuple[str, Meter, np.ndarray]:
+    """Run each script, and return the name, the measurements and the features of the fastest."""
+    name, crops, _, *amounts = CASES[case]
+    recipe, results = load_recipe(name, crops=crops), []
+    inputs = baseline.Inputs(paths, amounts[device.type == "cpu"][1], recipe)
+    stem = arguments.keep / ("clip" if recipe.clip_frames == 1 else case.partition("-")[0])
+    for script in arguments.scripts:
+        try:
+            network = baseline.warm_network(script, recipe, weights, device, stem)
+            with Meter(device) as meter:
+                features = baseline.extract(
+                    network, inputs, device, paths[0].parent.with_suffix(".npy"), script
+                )
+            results.append((script, meter, features))
+        except Exception as error:  # torchcodec and the compiler each need libraries of the system
+            print(f"{case}: the {script} script cannot run here ({first_line(error)})", flush=True)
+    if not results:
+        sys.exit("no script ran, so there is nothing to compare with")
+    return min(results, key=lambda result: result[1].seconds)
 
 
 def measure(case: str, arguments: argparse.Namespace, device: torch.device, folder: Path) -> None:
     name, crops, size, *amounts = CASES[case]
     count, frames = amounts[device.type == "cpu"]
     paths = footage.dataset(folder, size, count, frames)
-    weights = "random" if arguments.random_weights or name != "clip" else None
     recipe, videos = load_recipe(name, crops=crops), [Video(path.name, path) for path in paths]
-    network = warm_baseline(name, FeatureExtractor(recipe, weights, device).weights_file(), device)
-    with Meter(device) as plain:
-        expected = baseline.extract(
-            network, baseline.Inputs(paths, frames, recipe), device, folder / "plain.npy"
-        )
+    is_clip = recipe.clip_frames == 1
+    weights = "random" if arguments.random_weights or not is_clip else None
+    weights_file = FeatureExtractor(recipe, weights, device).weights_file()
+    script, plain, expected = fastest_script(case, paths, weights_file, device, arguments)
     variants = [(decoder, False) for decoder in arguments.decoders]
-    variants += [("auto", True)] * (name == "clip" and device.type == "cpu")
+    if is_clip:
+        variants.append(("auto", True))
     for decoder, fast in variants:
-        encoder, ceiling = warm_encoder(load_recipe(recipe, fast=fast), weights, device)
+        encoder, ceiling = warm_encoder(
+            load_recipe({"base": name, "gate": False}, crops=crops, fast=fast), weights, device
+        )
         store = Store(tempfile.mkdtemp(dir=folder), missing_ok=True)
         with Meter(device) as own:
             update_store(store, videos, encoder, Runtime(None, str(encoder.device), decoder, False))
@@ -135,7 +155,7 @@ def measure(case: str, arguments: argparse.Namespace, device: torch.device, fold
         cells = [
             *(case, f"{count} x {frames:,}", "fast" if fast else decoder),
             *(f"{frame_rate:,.0f}", f"{crop_rate:,.1f}", f"{frame_rate / footage.FPS:,.1f}"),
-            *(f"{plain.seconds / own.seconds:.1f}", f"{count * frames / plain.seconds:,.0f}"),
+            *(f"{plain.seconds / own.seconds:.2f}", f"{script}, {count * frames / plain.seconds:,.0f}"),
             f"{100 * crop_rate / ceiling:.0f}",
             f"{100 * sum(own.cpu_seconds.values()) / own.seconds / core_count():.0f}",
             f"{np.mean(own.gpu_percents):.0f}" if own.gpu_percents else "-",
@@ -152,11 +172,17 @@ def main() -> None:
     parser.add_argument("--decoders", nargs="+", default=["auto"])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--random-weights", action="store_true", help="for a machine without a network")
+    parser.add_argument("--scripts", nargs="+", choices=baseline.NAMES, help="by default, the fastest here")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the peers' converted networks")
     arguments = parser.parse_args()
     device = resolve_device(arguments.device)
+    usual_scripts = ["pytorch", "torchcodec"] if device.type == "cuda" else peers.available()[:1]
+    arguments.scripts = arguments.scripts or usual_scripts
     print(f"{torch.cuda.get_device_name(device) if device.type == 'cuda' else 'CPU'}, {core_count()} cores")
     print(HEADER, "|---" * (HEADER.count("|") - 1) + "|", sep="\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
+        arguments.keep = arguments.keep or Path(folder)
+        arguments.keep.mkdir(parents=True, exist_ok=True)
         for case in arguments.cases:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
                 fresh.submit(measure, case, arguments, device, Path(folder)).result()

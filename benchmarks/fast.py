@@ -1,6 +1,7 @@
 """What `--fast` gains and costs on a CPU: speed, cosine to the exact features, and `evaluate`'s figures.
 
-Datasets with train rows also get heads trained on each kind of features. Model loading is left out.
+Datasets with train rows also get heads trained on each kind of features. Model loading is left out, and
+so is the gate, which gate.py measures.
 """
 
 import argparse
@@ -31,7 +32,7 @@ BASELINE_FRAMES = 2048
 
 @cache
 def loaded_encoder(fast: bool) -> FeatureExtractor:
-    encoder = FeatureExtractor(load_recipe("clip", fast=fast), device="cpu")
+    encoder = FeatureExtractor(load_recipe({"base": "clip", "gate": False}, fast=fast), device="cpu")
     encoder.load()
     return encoder
 
@@ -54,7 +55,7 @@ def print_figures(scorer: str, videos: list[Video], store: Store, models: list[P
         for model in models
     ]
     columns = ([getattr(result, name) for result in results] for name in FIGURES)
-    cells = ["" if None in values else f"{100 * np.mean(values):.1f}" for values in columns]
+    cells = ["" if None in values else f"{np.mean(values):.3f}" for values in columns]
     print(
         f"| {scorer} | {'fast' if store.recipe.get('fast') else 'exact'} | {' | '.join(cells)} |", flush=True
     )

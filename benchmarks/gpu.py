@@ -15,6 +15,7 @@ from lasvad.extract.devices import resolve_device
 from lasvad.extract.video.probe import probe_decoders
 
 ROOT = Path(__file__).parent.parent
+COMPILED = "extraction with LASVAD_COMPILE=1"
 
 
 def main() -> None:
@@ -24,14 +25,17 @@ def main() -> None:
         "versions": f"torch {torch.__version__}, av {av.__version__}",
         **{name: f"failed: {why}" if why else "decodes" for name, why in probe_decoders(device).items()},
     }
+    extraction = ["benchmarks/extraction.py", "--random-weights", *sys.argv[1:]]
     steps = {
         "GPU tests": ["-m", "pytest", "-q", "-m", "gpu"],
-        "extraction": ["benchmarks/extraction.py", "--random-weights", *sys.argv[1:]],
+        "extraction": extraction,
+        COMPILED: [*extraction, "--scripts", "pytorch", "--cases", "clip-240p-10-crops", "i3d-240p"],
         "training": ["benchmarks/training.py"],
         "finetuning": ["benchmarks/finetune_step.py"],
     }
-    environment = {**os.environ, "LASVAD_REQUIRE_GPU": "1"}
     for name, arguments in steps.items():
+        print(f"\n{name}", flush=True)
+        environment = {**os.environ, "LASVAD_REQUIRE_GPU": "1", "LASVAD_COMPILE": str(int(name == COMPILED))}
         status = subprocess.run(
             [sys.executable, *arguments], cwd=ROOT, env=environment, check=False
         ).returncode

@@ -18,13 +18,26 @@ Network = Callable[[Tensor], Tensor]
 NAMES = ("openvino-bfloat16", "openvino-float32", "onnxruntime")
 
 
+class _Forward(nn.Module):
+    """A network's layers and `forward` alone. Tracing would read every property, even a tokenizer."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(network.children())
+        self._run = network.forward
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._run(inputs)
+
+
 def available() -> list[str]:
-    """Name the peers that suit this CPU."""
+    """Name the peers that suit this CPU, the fastest first."""
     return [name for name in NAMES if has_native_bfloat16() or "bfloat16" not in name]
 
 
 def load(name: str, network: nn.Module, batch: Tensor, stem: Path, threads: int) -> Network:
     """Compile `network` for batches like `batch`. Its converted form is kept in files that begin `stem`."""
+    network = _Forward(network)
     torch.backends.mha.set_fastpath_enabled(False)  # that operator cannot be converted
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
