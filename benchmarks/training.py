@@ -3,6 +3,8 @@
 import argparse
 import tempfile
 import time
+from collections.abc import Container
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from lasvad.data.store.fingerprint import Fingerprint
 from lasvad.data.store.shard import VideoFeatures
 from lasvad.data.store.store import StoreWriter
 from lasvad.extract.devices import resolve_device
-from lasvad.models.heads.base import HeadInputs
+from lasvad.models.heads.base import Head, HeadInputs
 from lasvad.pipeline.run.config import load_config
 from lasvad.pipeline.run.record import build_head
 from lasvad.pipeline.training.curves import Curves
@@ -21,7 +23,7 @@ from lasvad.pipeline.training.frozen import FrozenStage
 from lasvad.pipeline.training.ranks import Ranks
 from lasvad.pipeline.training.samples import Samples
 from lasvad.pipeline.training.trainer import Trainer
-from lasvad.pipeline.training.validation import Validation
+from lasvad.pipeline.training.validation import Validation, Validator
 
 CLASSES = ["normal", *map(str, range(13))]
 
@@ -39,6 +41,17 @@ def make_store(folder: Path, count: int) -> tuple[Store, list[Video]]:
     return store, videos
 
 
+@dataclass(frozen=True)
+class _Clock(Validator):
+    """Notes the time at the end of each epoch, in place of validating."""
+
+    times: list[float] = field(default_factory=list)
+
+    def of_stored(self, head: Head, without: Container[str] = ()) -> Validation:
+        self.times.append(time.perf_counter())
+        return Validation({"auc": 0.5, "within_video_auc": 0.5}, 0.0, 0.5, 1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--videos", type=int, default=1610, help="of ten crops each")
@@ -54,18 +67,10 @@ def main() -> None:
                 config, HeadInputs(512, len(CLASSES), torch.randn(len(CLASSES), 2, 512), aligned=True)
             ).to(device)
             samples = Samples(store, videos, CLASSES, config, device, cache_gb)
-            clock = []
-
-            def validate(_: object, clock: list[float] = clock) -> Validation:
-                clock.append(time.perf_counter())
-                return Validation({"auc": 0.5, "within_video_auc": 0.5}, 0.0, 0.5, 1)
-
-            run, stage = (
-                Path(temporary) / f"{preset}{cache_gb}",
-                FrozenStage(head, samples, validate, config, Ranks()),
-            )
+            clock = _Clock(videos, store, CLASSES, config, Ranks())
+            run, stage = Path(temporary) / f"{preset}{cache_gb}", FrozenStage(head, samples, clock)
             Trainer(stage, config, run, Curves(run)).fit(progress=False)
-            seconds = clock[-1] - clock[-2]
+            seconds = clock.times[-1] - clock.times[-2]
             print(
                 f"| {preset or 'default'} | {10 * len(videos):,} | {cache_gb} | {seconds:.2f} |",
                 flush=True,

@@ -1,21 +1,47 @@
 """Class names, and the descriptions of how each class looks."""
 
 import logging
+import os
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..errors import some_of
+from ..errors import InputError, some_of
+from ..files.atomic import PathLike
 from ..files.settings import read_mapping
-from .description_files import Descriptions
+from .description_files import Descriptions, read_descriptions
 from .labels import NORMAL, class_key
 
 log = logging.getLogger(__name__)
 
+ClassesLike = PathLike | Sequence[str]
+"""Names in a list or joined by commas, or a file of descriptions."""
+
+_DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json", ".txt")
 _OPENING = "a cctv image of"
 _NAME_TEMPLATES = ("a photo of {}.", "a video still of {}.", "surveillance camera footage of {}.")
+
+
+def read_classes(classes: ClassesLike | None) -> tuple[list[str], Descriptions]:
+    """Return the classes' names, and any sentences that the user has written for them."""
+    own: Descriptions = {}
+    if classes is None:
+        names = shipped_classes()
+    elif not isinstance(classes, str | os.PathLike):
+        names = list(classes)
+    elif Path(classes).is_file() or Path(classes).suffix.lower() in _DESCRIPTION_SUFFIXES:
+        own = read_descriptions(Path(classes))
+        names = list(own)
+    else:
+        names = str(classes).split(",")
+    names = [name.strip() for name in names if name.strip()]
+    if own and len(describe(names)) < 2:  # the file only describes what is ordinary
+        names = shipped_classes()
+    if len(describe(names)) < 2:
+        raise InputError(f"'{classes}' names no anomaly class; give names such as fire,fall")
+    return names, own
 
 
 def name_prompts(name: str) -> list[str]:

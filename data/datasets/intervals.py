@@ -45,6 +45,13 @@ def parse_events(text: str, labels: tuple[str, ...] | None) -> tuple[Interval, .
     return tuple(events)
 
 
+def parse_seconds(text: str, name: str) -> float:
+    """Read one time, such as `65.5`, `65,5` or `1:05.5`. `name` is what a message calls it."""
+    if not re.fullmatch(_START, text, re.IGNORECASE):
+        raise InputError(f"{name} is '{text}'; write seconds (65.5) or a time (1:05.5)")
+    return _point(text)
+
+
 def _units_agree(start: str, end: str) -> bool:
     """Whether both points are frames or both are times. In `1.5-3 s` one unit serves both."""
     if end.isdecimal():

@@ -23,20 +23,8 @@ def training_split(
 
     A `val_fraction` of 0 gives no validation videos.
     """
-    usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
-    if not usable:
-        raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
-    require_labels(usable, source)
-    train = [video for video in usable if video.split != "val" or train_on_val]
-    val = [video for video in usable if video.split == "val" and not train_on_val]
+    train, val = marked_split(videos, source, train_on_val)
     require_both_kinds(train, source, "training")
-    test = [video for video in videos if video.split == "test"]
-    if test and all(video.labels == () for video in test) and any(video.split is None for video in train):
-        log.warning(
-            "%s: only normal videos are held out for testing, so every anomalous one is trained on; "
-            "for a benchmark's own split, use `lasvad manifest`",
-            source,
-        )
     if not val_fraction:
         if val:
             log.warning(
@@ -46,6 +34,25 @@ def training_split(
     if not val:
         return _hold_out(train, source, val_fraction, seed)
     require_both_kinds(val, source, "validation")
+    return train, val
+
+
+def marked_split(videos: Sequence[Video], source: str, train_on_val: bool) -> tuple[list[Video], list[Video]]:
+    """List the training rows and the `val` rows in id order, and hold none out. All may be normal."""
+    usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
+    if not usable:
+        raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
+    require_labels(usable, source)
+    train = [video for video in usable if video.split != "val" or train_on_val]
+    val = [video for video in usable if video.split == "val" and not train_on_val]
+    test = [video for video in videos if video.split == "test"]
+    is_unsplit = any(video.split is None and video.labels for video in train)
+    if test and all(video.labels == () for video in test) and is_unsplit:
+        log.warning(
+            "%s: only normal videos are held out for testing, so every anomalous one is trained on; "
+            "for a benchmark's own split, use `lasvad manifest`",
+            source,
+        )
     if shared := {video.group for video in train if video.group} & {video.group or "" for video in val}:
         log.warning(
             "%s: groups with both train and val rows flatter validation: %s", source, some_of(sorted(shared))
@@ -57,6 +64,11 @@ def require_both_kinds(videos: Sequence[Video], source: str, role: str) -> None:
     """Refuse a set of videos unless it has both normal and anomalous ones."""
     if not any(video.labels for video in videos):
         raise InputError(f"{source}: no anomalous {role} videos; add some, labelled with their class")
+    require_normal(videos, source, role)
+
+
+def require_normal(videos: Sequence[Video], source: str, role: str) -> None:
+    """Refuse a set of videos unless some are normal."""
     if all(video.labels for video in videos):
         raise InputError(
             f"{source}: no normal {role} videos (the labels are {some_of(class_names(videos))}); "

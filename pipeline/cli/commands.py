@@ -126,6 +126,13 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @_finetune
 @click.option("--blocks", metavar="N|all", help="How many of its last blocks train; 2 by default.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="0 by default.")
+@click.option(
+    "--classes", metavar="NAMES|FILE", help="More classes to look for, by their descriptions alone."
+)
+@click.option(
+    "--reviews", type=shared.FILE, multiple=True, metavar="CSV", help="Marks from a report. May be repeated."
+)
+@click.option("--init", type=shared.FOLDER, metavar="RUN", help="A finished run to go on from.")
 @_settings
 @shared.hardware
 @shared.reporting

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ...data.errors import some_of
 from ..evaluation import wording
-from ..evaluation.result import FIGURE_NAMES, MAP_NAMES
+from ..evaluation.result import MAP_NAMES
+from .training_summary import training as training
 
 if TYPE_CHECKING:
     from ...data.interchange.importing import Import
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ..evaluation.result import Evaluation
     from ..experiments.result import Experiment
     from ..interchange import Manifest
-    from ..training.job import Training
 
 _VIDEOS_SHOWN = 20
 _EVENTS_SHOWN = 5
@@ -107,56 +106,6 @@ def comparison(result: Comparison) -> str:
     if len(result.videos) > _VIDEOS_SHOWN:
         lines.append("  --json lists every video")
     return "\n".join(lines)
-
-
-def training(result: Training) -> str:
-    """Say which epoch was kept, how it validated, and what its threshold rests on."""
-    outcome = result.outcome
-    if outcome.threshold_set_on == "training":
-        return _unvalidated_training(result)
-    kept = (
-        f"Kept epoch {outcome.epoch}" if outcome.epoch else "No epoch beat the untrained head, which is kept"
-    )
-    lines = [
-        f"{result.run}: trained on {result.train_videos} videos, "
-        f"selected on {result.val_videos} validation videos",
-        kept,
-    ]
-    others = {"untrained": outcome.untrained_validation}
-    if tuning := outcome.finetuning:
-        if tuning.epoch:
-            lines[1] = f"Kept epoch {tuning.epoch} of finetuning, with its backbone"
-            others["frozen"] = tuning.frozen_validation
-        else:
-            lines.append(
-                "Finetuning did not beat the frozen backbone on validation, so the run keeps the frozen one"
-            )
-            others["finetuned"] = tuning.finetuned_validation
-    fraction = partial(wording.fraction, video_count=result.val_videos)
-    for name in ("auc", "within_video_auc", "video_auc"):
-        if (value := outcome.validation[name]) is not None:
-            beside = ", ".join(f"{title} {fraction(figures[name])}" for title, figures in others.items())
-            lines.append(f"  {FIGURE_NAMES[name]:<24}{fraction(value)}  ({beside})")
-    if result.val_videos < 2 * wording.FEW_VIDEOS:  # one of the two kinds then has too few
-        lines.append("  Too few validation videos to rely on these figures.")
-    rate, hours = outcome.false_alarms_per_hour, outcome.normal_hours
-    length = f"{hours:.1f} hours" if hours >= 1 else _clock(3600 * hours)
-    basis = f"{rate:.3g} false alarms an hour in the {length} of normal video that set it"
-    lines.append(f"  {'alarm threshold':<24}{outcome.threshold:.4f}  ({basis})")
-    if hours < 1:  # new footage passes the highest of these scores about once in as much time
-        lines.append(f"  That is little to go by: new footage may raise {rate + 1 / hours:,.0f} an hour.")
-    return "\n".join(lines)
-
-
-def _unvalidated_training(result: Training) -> str:
-    outcome = result.outcome
-    last = f"{outcome.finetuning.epoch} of finetuning" if outcome.finetuning else outcome.epoch
-    return (
-        f"{result.run}: trained on {result.train_videos} videos, with no validation\n"
-        f"Kept the last epoch, {last}\n"
-        f"  {'alarm threshold':<24}{outcome.threshold:.4f}  (set on the training videos)\n"
-        "  The model has seen those, so expect more false alarms on new footage; `evaluate` measures them."
-    )
 
 
 def evaluation(result: Evaluation) -> str:

@@ -12,8 +12,14 @@ from numpy.typing import ArrayLike
 
 from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.boxes import IgnoreLike, RegionLike, parse_ignore, parse_region
-from ...data.datasets.classes import describe, sentence_banks, shipped_classes, warn_of_undescribed
-from ...data.datasets.description_files import Descriptions, read_descriptions
+from ...data.datasets.classes import (
+    ClassesLike,
+    describe,
+    read_classes,
+    sentence_banks,
+    warn_of_undescribed,
+)
+from ...data.datasets.description_files import Descriptions
 from ...data.datasets.reading import read_dataset
 from ...data.datasets.video import Video
 from ...data.errors import InputError
@@ -26,16 +32,15 @@ from ...extract.runtime import Runtime
 from ...extract.video.memory import FramesInMemory, FramesLike
 from ...extract.video.source import FrameSource
 from ...extract.weights import chosen_recipe
-from ...models.weights.runs import carried_backbone
 from ..features import FeatureSource, open_stores
-from ..run.record import RunRecord, load_head
-from ..streams import WeightsLike, only_weights, recorded_source
+from ..run.loading import run_scorer, run_source
+from ..run.record import RunRecord
+from ..streams import WeightsLike, only_weights
 from .events import Event, top_mean
 from .scorers.base import Scorer
-from .scorers.trained import HeadScorer
 from .scorers.zero_shot import ZeroShotScorer
 from .scorers.zero_shot_format_1 import Format1Scorer
-from .texts import embed_groups
+from .texts import embed_banks
 from .video_scores import VideoScores
 
 if TYPE_CHECKING:
@@ -43,9 +48,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-ClassesLike = PathLike | Sequence[str]
 FeaturesLike = Iterable[VideoFeatures] | Mapping[str, VideoFeatures] | Sequence[Store]
-_DESCRIPTION_SUFFIXES = (".yaml", ".yml", ".json", ".txt")
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,12 +117,13 @@ class Detector:
         self._run_area = self.record.shared_area if self.record else None
         self._has_told_run_area = False
         if model is None or self.record is None:
-            names, own = _read_classes(classes)
+            names, own = read_classes(classes)
             runtime = replace(runtime, weights=only_weights(weights))
             self.source = _source_with_texts(store, recipe, fast, runtime)
             self.scorer = _zero_shot_scorer(self.source, names, own)
         else:
-            self.source, self.scorer = _load_run(Path(model), self.record, weights, runtime)
+            self.source = run_source(Path(model), self.record, weights, runtime)
+            self.scorer = run_scorer(Path(model), self.record, self.source)
         if fast and not any(getattr(spec, "fast", False) for spec in self.source.spec.specs):
             raise InputError(
                 f"{model or store}: has exact features, which never mix with fast ones; "
@@ -233,26 +237,6 @@ class Detector:
             yield Detection(**vars(scores), events=events, area=area)
 
 
-def _load_run(
-    run: Path, record: RunRecord, weights: WeightsLike | None, runtime: Runtime
-) -> tuple[FeatureSource, Scorer]:
-    if record.outcome is None:
-        raise InputError(f"{run}: training has not finished; run the same `train` command to resume")
-    if not weights and (record.outcome.backbone == "finetuned" or carried_backbone(run)):
-        weights = run
-    source, config = recorded_source(record.recipe, weights, runtime, run), record.config
-    head = load_head(run, record).to(source.device)
-    scorer = HeadScorer(
-        head,
-        list(record.classes),
-        config.max_steps,
-        record.outcome.threshold,
-        config.events,
-        best_crop=bool(config.best_crop),
-    )
-    return source, scorer
-
-
 def _source_with_texts(
     store: StoresLike | None, recipe: RecipeLike | None, fast: bool | None, runtime: Runtime
 ) -> FeatureSource:
@@ -287,31 +271,6 @@ def _zero_shot_scorer(source: FeatureSource, names: list[str], own: Descriptions
     if source.spec.zero_shot == 1:
         scorer = Format1Scorer(classes, source.class_texts(descriptions))
     else:
-        banks = sentence_banks(names, own)
-        texts = iter(
-            embed_groups(source.encoder, [sentences for bank in banks for sentences in bank.values()])
-        )
-        scorer = ZeroShotScorer(
-            classes, [[next(texts) for _ in bank] for bank in banks], source.text_temperature
-        )
+        banks = embed_banks(source.encoder, sentence_banks(names, own))
+        scorer = ZeroShotScorer(classes, banks, source.text_temperature)
     return scorer
-
-
-def _read_classes(classes: ClassesLike | None) -> tuple[list[str], Descriptions]:
-    """Return the classes' names, and any sentences that the user has written for them."""
-    own: Descriptions = {}
-    if classes is None:
-        names = shipped_classes()
-    elif not isinstance(classes, str | os.PathLike):
-        names = list(classes)
-    elif Path(classes).is_file() or Path(classes).suffix.lower() in _DESCRIPTION_SUFFIXES:
-        own = read_descriptions(Path(classes))
-        names = list(own)
-    else:
-        names = str(classes).split(",")
-    names = [name.strip() for name in names if name.strip()]
-    if own and len(describe(names)) < 2:  # the file only describes what is ordinary
-        names = shipped_classes()
-    if len(describe(names)) < 2:
-        raise InputError(f"'{classes}' names no anomaly class; give names such as fire,fall")
-    return names, own

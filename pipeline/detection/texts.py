@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from ...extract.extractor import FeatureExtractor
 log = logging.getLogger(__name__)
 
 _SENTENCES_WORTH_A_NOTE = 500
+
+
+def embed_banks(
+    extractor: FeatureExtractor, banks: Sequence[Mapping[str, Sequence[str]]]
+) -> list[list[np.ndarray]]:
+    """Embed each class's sentences in each bank, in order."""
+    texts = iter(embed_groups(extractor, [sentences for bank in banks for sentences in bank.values()]))
+    return [[next(texts) for _ in bank] for bank in banks]
 
 
 def embed_groups(extractor: FeatureExtractor, groups: Sequence[Sequence[str]]) -> list[np.ndarray]:

@@ -98,7 +98,7 @@ def score_with_detector(
     )
     shared = {}
     if detector.record is not None:
-        shared = seen_in_training(detector.record.train | detector.record.val, seen)
+        shared = seen_in_training(detector.record.learnt_from, seen)
     return Scored(
         videos=scores,
         classes=detector.classes,

@@ -14,8 +14,8 @@ from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
 from ...data.datasets.splits import (
     cross_validation_folds,
     evaluation_split,
-    require_both_kinds,
     require_labels,
+    require_normal,
 )
 from ...data.datasets.video import Video, class_names
 from ...data.errors import InputError, closest, some_of
@@ -184,7 +184,7 @@ def _divide(videos: list[Video], source: str, seeds: int, folds: int | None) -> 
         test = evaluation_split(videos, source, "test")
         train = [video for video in videos if video.split != "test"]
         require_labels(train, source)
-        require_both_kinds(train, source, "training")
+        require_normal(train, source, "training")
         return [_Division(seed, None, train, test) for seed in range(seeds)]
     divisions = []
     for seed in range(seeds):

@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -86,7 +86,16 @@ def plan_rows(
             require_effect(own_keys, [row.config.head], f"the row '{row.name}'")
     if not any(row.config and row.config.finetune for row in rows):
         refuse_backbone_settings(all_keys, "the experiment")
-    return rows
+    asked_heads = {row.config.head for row in rows if row.config and row.config.asks_for_head}
+    return [_with_head(row) if row.config and row.config.head in asked_heads else row for row in rows]
+
+
+def _with_head(row: Row) -> Row:
+    """Have a row train its head, as another row does, or the two would differ by more than their keys."""
+    assert row.config
+    if row.config.train_head is not None or row.config.asks_for_head:
+        return row
+    return replace(row, config=load_config(row.config, train_head=True))
 
 
 def value_text(value: object) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic import (
     BaseModel,
@@ -27,8 +27,19 @@ from ...models.heads.registry import HEADS
 from ..detection.events import EventConfig
 
 DEFAULT_HEAD = "lasvad"
-EARLIER_BEHAVIOUR: dict[str, Any] = {"best_crop": False, "long_videos": "pooled"}
+EARLIER_BEHAVIOUR: dict[str, Any] = {
+    "best_crop": False,
+    "long_videos": "pooled",
+    "site_model": False,
+    "train_head": True,
+    "patience": 0,
+}
 """What a run did if it does not record these settings. New runs do otherwise."""
+_NOT_OF_THE_HEAD = {"seed", "site_model", "train_head", "site", "train_on_val", "selection"}
+_NOT_OF_THE_HEAD |= {"false_alarms_per_hour", "threshold", "events", "backbone"}
+_PATIENCE_UPDATES = 150
+
+Signal = Literal["descriptions", "unusual_motion", "unusual_appearance", "motion_probe", "feature_probe"]
 
 
 class _Section(BaseModel):
@@ -80,6 +91,22 @@ class SelectionConfig(_Section):
     """A gain of this times `sqrt(auc * (1 - auc) / videos)`: about the standard error of a gap in AUC."""
     loss_ratio: float = Field(default=0.75, ge=0, le=1)
     """A validation loss below this share of the calibrated head's, with no fall in AUC."""
+    enough_videos: PositiveInt = 50
+    """With fewer validation videos, a run that has a site model judges by cross-validation as well."""
+
+
+class SiteConfig(_Section):
+    """How a site model is chosen."""
+
+    signals: list[Signal] = list(get_args(Signal))
+    """What it may use."""
+    folds: int = Field(default=5, ge=2, le=20)
+    noise_margin: NonNegativeFloat = 1.65
+    """A signal is added if it raises the held-out AUC by this many standard errors of that gain."""
+    head_videos: PositiveInt = 200
+    """From this many videos on, a head is trained unasked, even where descriptions can score the features."""
+    head_folds: int = Field(default=2, ge=2, le=20)
+    """So many more heads train beside the run's own, each without a part of the videos, which it scores."""
 
 
 class ThresholdConfig(_Section):
@@ -94,11 +121,19 @@ class ThresholdConfig(_Section):
 class CommonConfig(_Section):
     """The settings that every head shares."""
 
+    site_model: bool | None = None
+    """Whether to fit a site model. Without one, a head scores alone. Unset: if `val_fraction` is not 0."""
+    train_head: bool | None = None
+    """Unset: if any of its settings is given, the features have no text tower, or there are many videos."""
+    site: SiteConfig = SiteConfig()
     head: str = DEFAULT_HEAD
     seed: int = Field(default=0, ge=0, lt=2**32)
     epochs: PositiveInt | None = None
     """Unset: as many as suit the size of the dataset."""
     auto_epochs: AutoEpochsConfig = AutoEpochsConfig()
+    patience: NonNegativeInt | None = None
+    """Training stops after so many optimiser steps without a better epoch, or with 0 never. Unset: 150 in a
+    run that has a site model and no given `epochs`."""
     batch_size: int = Field(default=64, ge=2)
     learning_rate: PositiveFloat | None = None
     """Unset: one that suits the head and the features."""
@@ -152,6 +187,14 @@ class TrainConfig(CommonConfig):
     def validates(self) -> bool:
         """Whether validation videos choose the epoch and set the threshold."""
         return self.val_fraction > 0
+
+    @property
+    def asks_for_head(self) -> bool:
+        """Whether a head is named, or any setting is changed that only its training reads."""
+        usual = CommonConfig()
+        own = CommonConfig.model_fields.keys() - _NOT_OF_THE_HEAD
+        is_changed = any(getattr(self, name) != getattr(usual, name) for name in own)
+        return is_changed or "head" in self.model_fields_set or bool(self.head_config.model_fields_set)
 
     @property
     def head_class(self) -> type[Head]:
@@ -213,7 +256,7 @@ def resolve_config(
     `backbone_learning_rate` is the encoder's default.
     """
     auto, head = config.auto_epochs, config.head_class
-    epochs = round(auto.updates / math.ceil(sample_count / config.batch_size))
+    epochs = round(auto.updates / math.ceil(max(sample_count, 1) / config.batch_size))
     epochs = min(max(epochs, auto.min), auto.max)
     learning_rate = head.learning_rate
     if aligned and head.aligned_learning_rate:
@@ -224,6 +267,8 @@ def resolve_config(
     }
     values = {name: getattr(config, name) for name in CommonConfig.model_fields}
     values["epochs"] = config.epochs or epochs
+    if config.patience is None:
+        values["patience"] = _PATIENCE_UPDATES if config.site_model and not config.epochs else 0
     values["learning_rate"] = config.learning_rate or learning_rate
     values["long_videos"] = config.long_videos or "windows"
     values["backbone"] = config.backbone.model_copy(update=backbone)

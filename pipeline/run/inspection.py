@@ -27,7 +27,7 @@ def inspect(path: PathLike) -> dict[str, Any]:
         "kind": "run",
         "format_version": record.format_version,
         "finished": record.outcome is not None,
-        "head": record.config.head,
+        "head": record.config.head if record.has_head else None,
         "classes": list(record.classes),
         "train_videos": len(record.train),
         "val_videos": len(record.val),

@@ -1,6 +1,7 @@
 # The LAS-VAD paper's settings (its section 4.1), which are the same for CLIP, I3D and C3D features.
 # Where it gives no size, VadCLIP's for that benchmark is used, since the paper builds on VadCLIP.
 ucf-crime: &paper
+  site_model: false
   epochs: 10
   batch_size: 64
   learning_rate: 2.0e-5
@@ -40,6 +41,7 @@ shanghaitech: *paper
 # TACnet as its authors train it, but for a pair of videos a step, where they take one, and 50 epochs of their
 # 300, by when the rates are a thousandth. Use it with `--recipe tacnet --finetune`.
 tacnet:
+  site_model: false
   head: tacnet
   epochs: 50
   batch_size: 2

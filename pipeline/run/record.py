@@ -9,10 +9,12 @@ from typing import Any, Literal
 import safetensors.torch
 import torch
 from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.description_files import Descriptions
+from ...data.datasets.reviews import Review
 from ...data.errors import InputError
 from ...data.files.atomic import write_bytes
 from ...data.files.settings import validated
@@ -23,6 +25,7 @@ from ...models.heads.base import Head, HeadInputs
 from ...models.heads.registry import HEADS
 from ...models.weights.checkpoints import WeightsError, load_strictly, read_checkpoint
 from ...models.weights.runs import RECORD_FILE, read_record
+from ..site.model import SiteModel, SiteRecord
 from .config import DEFAULT_HEAD, EARLIER_BEHAVIOUR, CommonConfig, TrainConfig
 from .leakage import SeenVideo
 
@@ -37,6 +40,7 @@ FEATURES_FOLDER = "features"
 TENSORBOARD_FOLDER = "tensorboard"
 
 _INPUT_TEXTS = "inputs.texts"
+_SITE_PREFIX = "site/"
 
 
 class Finetuning(BaseModel):
@@ -52,11 +56,48 @@ class Finetuning(BaseModel):
     failed: dict[str, str]
 
 
+class Honoured(BaseModel):
+    """How many stretches the reviews mark, and how many of them the run now gets right."""
+
+    false_alarms: int
+    false_alarms_gone: int
+    incidents: int
+    incidents_found: int
+
+
+class SiteOutcome(BaseModel):
+    """What a run's site model uses, and what it gained on held-out videos."""
+
+    signals: list[str]
+    folds: int
+    judged_videos: int
+    """How many videos the figures rest on."""
+    trained_head: bool
+    goes_on: bool
+    """Whether it adds to the model of an earlier run."""
+    learnt_from_incidents: bool
+    """False if they were too few to cross-validate."""
+    gain: float | None
+    """The rise in the mean of the AUCs, over the descriptions alone or over the run given as `init`."""
+    gain_interval: tuple[float, float] | None
+    incidents: int
+    incidents_found: int
+    """At the threshold."""
+    more_normal_hours: float | None
+    """How much more normal footage it would take to vouch for the false-alarm rate. None for a rate of 0."""
+    cameras: int
+    """Of how many it knows what is usual."""
+    reviews: Honoured | None
+
+
 class Outcome(BaseModel):
     """What a finished run kept, and how that did on validation."""
 
     epoch: int
-    """The epoch on frozen features whose weights were kept or finetuned; 0 is the untrained head."""
+    """The epoch on frozen features whose weights were kept or finetuned; 0 is the untrained head.
+
+    In a run that trains no head, it is the last trial of the site model that was kept.
+    """
     validation: dict[str, float | None]
     untrained_validation: dict[str, float | None]
     threshold: float
@@ -64,9 +105,10 @@ class Outcome(BaseModel):
     false_alarms_per_hour: float
     """At that threshold, on the `normal_hours` of video that set it."""
     normal_hours: float
-    threshold_set_on: Literal["validation", "training"] = "validation"
+    threshold_set_on: Literal["cross-validation", "validation", "training"] = "validation"
     """A run that has no validation videos sets it on its training videos, and has no figures."""
     finetuning: Finetuning | None = None
+    site: SiteOutcome | None = None
 
     @property
     def backbone(self) -> str:
@@ -89,10 +131,21 @@ class RunRecord(BaseModel):
     text_temperature: float = CLIP_TEXT_TEMPERATURE
     """The encoder's, where the head uses texts that the features are aligned with."""
     classes: Descriptions
+    has_head: bool = True
+    head_class_count: int | None = None
+    """How many of the classes, from the first, a head knows that an earlier run trained."""
+    site: SiteRecord | None = None
     outcome: Outcome | None = None
     """None until training has finished."""
     train: dict[str, SeenVideo]
     val: dict[str, SeenVideo]
+    reviews: list[Review] = []
+    reviewed: dict[str, SeenVideo] = {}
+    """The other videos that reviews have marked, for this run or an earlier one."""
+    init_sha256: str | None = None
+    """That of the weights of the run that this one went on from."""
+    inherited: dict[str, SeenVideo] = {}
+    """The other videos that such earlier runs trained or validated on."""
 
     @classmethod
     def read(cls, run: Path) -> "RunRecord":
@@ -120,9 +173,14 @@ class RunRecord(BaseModel):
         return spec
 
     @property
+    def learnt_from(self) -> dict[str, SeenVideo]:
+        """Every video that has shaped the run."""
+        return self.inherited | self.reviewed | self.train | self.val
+
+    @property
     def areas(self) -> list[Area]:
-        """The area of each training and validation video."""
-        return [video.area for video in (self.train | self.val).values()]
+        """The area of each video that has shaped the run."""
+        return [video.area for video in self.learnt_from.values()]
 
     @property
     def shared_area(self) -> Area | None:
@@ -134,7 +192,8 @@ class RunRecord(BaseModel):
 
     def head_inputs(self, texts: Tensor | None) -> HeadInputs:
         """Return what the run's head is built from, besides its config."""
-        inputs = HeadInputs(self.dim, len(self.classes), texts, self.aligned, self.text_temperature)
+        class_count = self.head_class_count or len(self.classes)
+        inputs = HeadInputs(self.dim, class_count, texts, self.aligned, self.text_temperature)
         spec = self.frozen_spec
         if not isinstance(spec, JoinedSpec):
             return inputs
@@ -194,13 +253,33 @@ def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
     write_bytes(path, safetensors.torch.save(copies))
 
 
-def save_head(run: Path, head: Head) -> None:
-    """Write the head's state dict, with the texts that it was built from unless it holds them unchanged."""
-    tensors = head.state_dict()
-    texts, kept = head.inputs.texts, tensors.get("texts")
-    if texts is not None and (kept is None or not torch.equal(kept.cpu(), texts.cpu())):
-        tensors[_INPUT_TEXTS] = texts
+def save_weights(run: Path, head: Head | None, site: SiteModel | None) -> None:
+    """Write a site model's arrays, and a head's state dict with the texts that it was built from."""
+    tensors: dict[str, Tensor] = {}
+    if head is not None:
+        tensors = head.state_dict()
+        texts, kept = head.inputs.texts, tensors.get("texts")
+        if texts is not None and (kept is None or not torch.equal(kept.cpu(), texts.cpu())):
+            tensors[_INPUT_TEXTS] = texts
+    if site is not None:
+        tensors |= {_SITE_PREFIX + name: torch.tensor(array) for name, array in site.arrays().items()}
     save_tensors(run / WEIGHTS_FILE, tensors)
+
+
+def load_site(run: Path, record: RunRecord) -> SiteModel | None:
+    """Return a run's site model, if it has one."""
+    if record.site is None:
+        return None
+    path = run / WEIGHTS_FILE
+    try:
+        with safe_open(path, "numpy") as file:
+            names = [name for name in file.keys() if name.startswith(_SITE_PREFIX)]  # noqa: SIM118
+            arrays = {name.removeprefix(_SITE_PREFIX): file.get_tensor(name) for name in names}
+        return SiteModel.restored(list(record.classes), record.site, arrays)
+    except (SafetensorError, OSError, KeyError) as error:
+        raise InputError(
+            f"{path}: missing, damaged or of another run; copy the whole run folder again"
+        ) from error
 
 
 def load_head(run: Path, record: RunRecord) -> Head:
@@ -212,6 +291,7 @@ def load_head(run: Path, record: RunRecord) -> Head:
         )
     try:
         tensors = read_checkpoint(path)
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(_SITE_PREFIX)}
         texts = None
         if config.head_class.needs_texts:
             texts = tensors.pop(_INPUT_TEXTS, tensors.get("texts"))

@@ -83,7 +83,7 @@ class FinetuneStage(Stage):
         self._tail = self.ranks.parallel(self.backbone.tail)
         self._frozen_head = head
         self._rates = [record.config.learning_rate, config.learning_rate]
-        self._seen = record.train | record.val
+        self._seen = record.learnt_from
         self._videos = self._as_watched(videos)
         self._labels = label_matrix(videos, list(record.classes))
         self._recipe, self._decoder, self._validator = encoder.recipe, decoder, validator
@@ -199,7 +199,18 @@ class FinetuneStage(Stage):
 
     def _scores(self, head: Head, tail: nn.Module) -> Iterator[VideoScores]:
         """Score this process's validation videos, each alone, so that their order of finishing is moot."""
-        own = self._as_watched(self._validator.own_videos)
+        for features in self._features(tail, self._validator.own_videos):
+            yield from self._validator.score(head, [features])
+
+    def features_of(self, videos: Sequence[Video], model: nn.ModuleDict) -> dict[str, VideoFeatures]:
+        """Encode those of the run's `videos` that can be read, with `model`'s backbone, on all processes."""
+        own = videos[self.ranks.rank :: self.ranks.count]
+        parts = self.ranks.gathered(list(self._features(model["backbone"], own)))
+        self._share_failures()
+        return {features.id: features for part in parts for features in part}
+
+    def _features(self, tail: nn.Module, asked: Sequence[Video]) -> Iterator[VideoFeatures]:
+        own = self._as_watched(asked)
         videos = {video.id: video for video in own if video.id not in self.failed}
         with encode_videos(list(videos.values()), self.backbone.encoder(tail), self._decoder) as events:
             for event in events:
@@ -208,7 +219,7 @@ class FinetuneStage(Stage):
                 elif isinstance(event, VideoFeatures) and self._unchanged(
                     videos[event.id], event.fingerprint
                 ):
-                    yield from self._validator.score(head, [event])
+                    yield event
 
     def chosen_epoch(self, history: Sequence[Validation]) -> int:
         return chosen_finetuning_epoch(history, self._config.always_keep)

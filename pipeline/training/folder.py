@@ -24,12 +24,16 @@ def claim_run(run: Path) -> Iterator[RunRecord | None]:
         raise InputError(f"{run}: already holds {some_of(others)}; train into a new or empty folder")
     with locked(run):
         remove_abandoned_partials(run, age_seconds=0)
-        earlier = RunRecord.read(run) if (run / RECORD_FILE).exists() else None
-        if earlier and earlier.outcome:
-            has_work = (run / WEIGHTS_FILE).exists()
-        else:
-            has_work = (run / CHECKPOINT_FILE).exists() or (run / FINETUNE_CHECKPOINT_FILE).exists()
-        yield earlier if has_work else None
+        yield begun_run(run)
+
+
+def begun_run(run: Path) -> RunRecord | None:
+    """Return the folder's record if there is finished or resumable work to go with it."""
+    if not (run / RECORD_FILE).exists():
+        return None
+    record = RunRecord.read(run)
+    files = [WEIGHTS_FILE] if record.outcome else [CHECKPOINT_FILE, FINETUNE_CHECKPOINT_FILE]
+    return record if any((run / name).exists() for name in files) else None
 
 
 def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: Mapping[str, str]) -> None:
@@ -41,7 +45,7 @@ def require_same_run(run: Path, earlier: RunRecord, record: RunRecord, failed: M
         *(f"it was trained with {gap}" for gap in differences(_settings(earlier), _settings(record))),
         *(f"its features have {gap}" for gap in earlier.frozen_spec.differences(record.frozen_spec)),
     ]
-    changes = changes or _split_changes(earlier, record)
+    changes = _start_changes(earlier, record) or changes or _split_changes(earlier, record)
     if not changes:
         return
     remedy = "train into another folder"
@@ -86,6 +90,14 @@ def _video_changes(earlier: RunRecord, record: RunRecord, failed: Mapping[str, s
         "relabelled": [video_id for video_id in both if before[video_id].labels != now[video_id].labels],
     }
     return [_videos_are(state, names) for state, names in groups.items() if names]
+
+
+def _start_changes(earlier: RunRecord, record: RunRecord) -> list[str]:
+    changes = {
+        "it was trained with other reviews": earlier.reviews != record.reviews,
+        "it was trained with another --init": earlier.init_sha256 != record.init_sha256,
+    }
+    return [change for change, has_changed in changes.items() if has_changed]
 
 
 def _split_changes(earlier: RunRecord, record: RunRecord) -> list[str]:

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from ...data.datasets.area import WHOLE_FRAME, Area
 from ...data.datasets.boxes import IgnoreLike, RegionLike
-from ...data.datasets.classes import describe, warn_of_undescribed
-from ...data.datasets.description_files import Descriptions, read_descriptions
-from ...data.datasets.labels import NORMAL, class_key
+from ...data.datasets.classes import ClassesLike, warn_of_undescribed
+from ...data.datasets.description_files import Descriptions
 from ...data.datasets.reading import DatasetLike, dataset_name, read_dataset
-from ...data.datasets.splits import require_both_kinds, training_split
-from ...data.datasets.video import Video, class_names
+from ...data.datasets.reviews import read_reviews
+from ...data.datasets.video import Video
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
-from ...data.store.joined import JoinedStore, StoresLike
+from ...data.store.joined import JoinedStore, StoresLike, listed_paths
 from ...data.store.spec import ExtractedSpec, require_spec
 from ...data.store.store import Store, first_shard_spec
 from ...extract.distributed.parts import balanced_parts
@@ -27,12 +26,15 @@ from ...extract.runtime import Runtime
 from ...extract.weights import chosen_recipe
 from ..features import FeatureSource, open_stores, readable
 from ..run.config import ConfigLike, TrainConfig, as_begun, load_config, resolve_config
-from ..run.leakage import seen_videos
+from ..run.leakage import SeenVideo, seen_videos
+from ..run.loading import run_source
 from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
 from ..streams import JoinedSource, WeightsLike, only_weights, recorded_source
 from .curves import Epoch
+from .earlier import EarlierRun
 from .fitting import Fitting
-from .folder import claim_run, require_same_areas, require_same_run
+from .folder import begun_run, claim_run, require_same_areas, require_same_run
+from .plan import Classes, Split, choose_classes, labelled_videos, split_videos, with_parts_chosen
 from .ranks import Ranks, join
 
 if TYPE_CHECKING:
@@ -74,25 +76,6 @@ class Training:
         return as_html(training(self), self.plot())
 
 
-@dataclass(frozen=True)
-class _Split:
-    """The videos that a run learns from and selects on."""
-
-    dataset_name: str
-    train: list[Video]
-    val: list[Video]
-
-    def keeping(self, usable: Callable[[list[Video]], list[Video]]) -> "_Split":
-        """Keep the usable videos of each part, and refuse if either then lacks a kind."""
-        train = usable(self.train)
-        require_both_kinds(train, self.dataset_name, "readable training")
-        if not self.val:
-            return _Split(self.dataset_name, train, [])
-        val = usable(self.val)
-        require_both_kinds(val, self.dataset_name, "readable validation")
-        return _Split(self.dataset_name, train, val)
-
-
 def train(
     dataset: DatasetLike,
     output: PathLike,
@@ -114,6 +97,9 @@ def train(
     preset: str | None = None,
     config: ConfigLike | None = None,
     descriptions: PathLike | None = None,
+    classes: ClassesLike | None = None,
+    reviews: PathLike | Sequence[PathLike] | None = None,
+    init: PathLike | None = None,
     cache_gb: float | None = None,
     weights: WeightsLike | None = None,
     device: str = "auto",
@@ -123,7 +109,9 @@ def train(
 ) -> Training:
     """Train a detector into the folder `output`. The same call again resumes an interrupted run.
 
-    Test rows are never read. Without `val` rows, whole groups are held out to select on.
+    Test rows are never read. What to learn, and the alarm threshold, are chosen on held-out groups of videos.
+    Normal videos alone are enough: the run then flags what is unusual for each camera, and any `classes`.
+    `reviews` are files of marked false alarms and incidents, and `init` is a finished run to go on from.
     Features come from `store`. Those that it lacks are extracted, by `recipe` if it is new or not given.
     A list of stores is joined, each a stream of the same videos.
     `region` zooms in on a part of the frame, and `ignore` blanks parts out.
@@ -134,36 +122,47 @@ def train(
     run, name = Path(output), dataset_name(dataset)
     cache = run / FEATURES_FOLDER
     settings = _settings(config, preset, blocks, head=head, finetune=finetune, epochs=epochs, seed=seed)
+    earlier = None if init is None else EarlierRun.read(Path(init), run)
     videos = read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
-    parts = training_split(videos, name, settings.val_fraction, settings.seed, settings.train_on_val)
-    split = _Split(name, *parts)
-    classes = _classes(split.train, descriptions, settings.head_class.needs_texts)
+    videos = _in_area_of(earlier, videos)
+    marks, reviewed = read_reviews([Path(path) for path in listed_paths(reviews)], videos)
+    reviewed = _in_area_of(
+        earlier, read_dataset(reviewed, fps=fps, region=region, ignore=ignore) if marks else []
+    )
+    videos = labelled_videos(videos, marks)
     stores = open_stores(store)
     stored = JoinedStore(stores) if len(stores) > 1 else next(iter(stores), None)
 
     ranks, device = join(device)
     runtime = Runtime(None, device, decoder, progress and ranks.leads)
     recipe_options = {"crops": crops, "stride_seconds": stride_seconds, "fast": fast}
-    source = _feature_source(stored, cache, recipe, recipe_options, weights, runtime)
-    _require_trainable(settings, split, source, ranks)
+    source = _feature_source(stored, cache, recipe, recipe_options, weights, runtime, earlier)
+    if begun := ranks.from_lead(lambda: begun_run(run)):
+        settings = as_begun(settings, begun.config)
+    settings = with_parts_chosen(settings, videos, earlier, aligned=source.aligned, has_reviews=bool(marks))
+    split = split_videos(videos, name, settings, reviewed)
+    chosen = choose_classes(split, marks, classes, descriptions, earlier, source.aligned)
+    _require_trainable(settings, split, chosen, source, earlier, ranks)
 
     with ExitStack() as stack:
-        earlier = ranks.from_lead(lambda: stack.enter_context(claim_run(run)))
-        if earlier:
-            settings = as_begun(settings, earlier.config)
-            require_same_areas(run, earlier, _asked_areas(split.train + split.val, stored))
-            _require_same_request(run, earlier, settings, classes, source, stored)
-        extraction = _gather(source, split.train + split.val, stored, cache, earlier is not None, ranks)
+        begun = ranks.from_lead(lambda: stack.enter_context(claim_run(run)))
+        if begun:
+            require_same_areas(run, begun, _asked_areas(split.videos, stored))
+            _require_same_request(run, begun, settings, chosen.descriptions, source, stored)
+        extraction, seen = _gather(source, split.videos, stored, cache, begun is not None, ranks)
         split = _readable_split(split, extraction, ranks)
-        record = _new_record(settings, classes, split, source, extraction.store)
+        record = _new_record(settings, chosen.descriptions, split, source, extraction.store, seen)
+        record.reviews = [mark for mark in marks if mark.video_id not in extraction.failed]
         if earlier:
-            require_same_run(run, earlier, record, extraction.failed)
-            record.text_temperature = earlier.text_temperature
-            log.info("%s: %s", run, "already trained" if earlier.outcome else "resuming")
-        if earlier and earlier.outcome:
-            outcome = earlier.outcome
+            earlier.pass_on(record)
+        if begun:
+            require_same_run(run, begun, record, extraction.failed)
+            record.text_temperature = begun.text_temperature
+            log.info("%s: %s", run, "already trained" if begun.outcome else "resuming")
+        if begun and begun.outcome:
+            outcome = begun.outcome
         else:
-            fitting = Fitting(run, record, source, extraction.store, split.train, split.val, ranks)
+            fitting = Fitting(run, record, source, extraction.store, split, chosen, earlier, ranks)
             outcome = fitting.fit(cache_gb, on_epoch)
     ranks.finish()
 
@@ -183,8 +182,41 @@ def _settings(
     return settings
 
 
-def _require_trainable(settings: TrainConfig, split: _Split, source: FeatureSource, ranks: Ranks) -> None:
+def _in_area_of(earlier: EarlierRun | None, videos: list[Video]) -> list[Video]:
+    """Give each video that has no region the area that all of the earlier run's videos had."""
+    area = earlier.record.shared_area if earlier else None
+    if area is None:
+        return videos
+    return [video if video.region else video.with_defaults(area.region, area.ignore) for video in videos]
+
+
+def _require_trainable(
+    settings: TrainConfig,
+    split: Split,
+    classes: Classes,
+    source: FeatureSource,
+    earlier: EarlierRun | None,
+    ranks: Ranks,
+) -> None:
     """Refuse now whatever would stop training or finetuning after the hours that come first."""
+    if not (split.train or earlier or source.aligned):
+        raise InputError(
+            f"{split.dataset_name}: has no labelled videos to go with the reviews; add some, or --init"
+        )
+    if settings.head_class.needs_texts if settings.train_head else source.aligned:
+        known = earlier.record.classes if earlier else {}
+        warn_of_undescribed(
+            [name for name in classes.described if name not in known], classes.own, "--descriptions"
+        )
+    if not settings.train_head:
+        return
+    if earlier and earlier.record.has_head:
+        added = list(classes.descriptions)[earlier.record.head_class_count or len(earlier.record.classes) :]
+        if added:
+            raise InputError(
+                f"{earlier.path}: its head cannot train on for the new classes {some_of(added)}; "
+                "leave out the head's settings, which keeps it as it is, or train without --init"
+            )
     ranks.require_batch("batch_size", settings.batch_size, len(split.train))
     if not settings.finetune:
         return
@@ -233,26 +265,36 @@ def _require_same_request(
     require_same_run(run, earlier, earlier.model_copy(update=asked), {})
 
 
-def _readable_split(split: _Split, extraction: Extraction, ranks: Ranks) -> _Split:
+def _readable_split(split: Split, extraction: Extraction, ranks: Ranks) -> Split:
     """Leave out the videos that have no features, and refuse if too few remain."""
     split = split.keeping(lambda videos: readable(videos, extraction))
-    ranks.require_batch("the number of readable videos", len(split.train), len(split.train))
+    if split.trains_head:
+        ranks.require_batch("the number of readable videos", len(split.train), len(split.train))
     return split
 
 
 def _new_record(
-    settings: TrainConfig, classes: Descriptions, split: _Split, source: FeatureSource, features: Store
+    settings: TrainConfig,
+    classes: Descriptions,
+    split: Split,
+    source: FeatureSource,
+    features: Store,
+    seen: dict[str, SeenVideo],
 ) -> RunRecord:
     record = RunRecord(
         config=_resolved(settings, len(split.train) * features.crops, source),
-        recipe=source.recorded(features, [video.id for video in split.train]),
+        recipe=source.recorded(features, [video.id for video in split.train or split.reviewed]),
         dim=features.dim,
         aligned=source.aligned,
         classes=classes,
-        train=seen_videos(split.train, features),
-        val=seen_videos(split.val, features),
+        train={video.id: seen[video.id] for video in split.train},
+        val={video.id: seen[video.id] for video in split.val},
+        reviewed={video.id: seen[video.id] for video in split.reviewed},
+        has_head=split.trains_head,
     )
-    if source.aligned and settings.head_class.needs_texts:  # asking may load the encoder
+    if (
+        source.aligned and split.trains_head and settings.head_class.needs_texts
+    ):  # asking may load the encoder
         record.text_temperature = source.text_temperature
     return record
 
@@ -264,9 +306,16 @@ def _feature_source(
     options: dict[str, Any],
     weights: WeightsLike | None,
     runtime: Runtime,
+    earlier: EarlierRun | None,
 ) -> FeatureSource:
     """Choose the recipe. A store that has features decides, and any that is asked for must be the same."""
     is_asked = recipe is not None or any(value is not None for value in options.values())
+    if earlier:
+        if is_asked:
+            raise InputError(
+                f"{earlier.path}: a run has its own recipe; leave out the recipe's options, or --init"
+            )
+        return run_source(earlier.path, earlier.record, weights, runtime)
     if isinstance(store, JoinedStore):
         if is_asked:
             raise InputError(
@@ -275,7 +324,10 @@ def _feature_source(
         return recorded_source(store.recipe, weights, runtime, store)
     runtime = replace(runtime, weights=only_weights(weights))
     if runtime.weights is not None and Path(runtime.weights).is_dir():
-        log.warning("%s gives only its backbone and recipe; the head starts afresh", runtime.weights)
+        log.warning(
+            "%s gives only its backbone and recipe; the head starts afresh, unlike with --init",
+            runtime.weights,
+        )
     if store is None or not (store.shards or store.damaged_shards):
         asked = chosen_recipe(recipe, runtime.weights, first_shard_spec(cache), **options)
         return FeatureSource.of_recipe(asked, runtime)
@@ -294,10 +346,27 @@ def _gather(
     cache: Path,
     resuming: bool,
     ranks: Ranks,
-) -> Extraction:
-    """Get every video's features. Each process extracts its share, and then all see them all."""
+) -> tuple[Extraction, dict[str, SeenVideo]]:
+    """Get every video's features, and sum up each that has any."""
+
+    def summed_up(extraction: Extraction) -> dict[str, SeenVideo]:
+        return seen_videos(readable(videos, extraction), extraction.store)
+
     if ranks.count == 1:
-        return source.gather(videos, store, cache, keep_cache=resuming)
+        return source.gather_and_read(videos, store, cache, summed_up, keep_cache=resuming)
+    extraction = _gather_in_shares(source, videos, store, cache, resuming, ranks)
+    return extraction, summed_up(extraction)
+
+
+def _gather_in_shares(
+    source: FeatureSource,
+    videos: Sequence[Video],
+    store: Store | None,
+    cache: Path,
+    resuming: bool,
+    ranks: Ranks,
+) -> Extraction:
+    """Have each process extract its share, after which all see them all."""
     share = balanced_parts(videos, ranks.count)[ranks.rank]
     own = source.gather(share, store, cache, keep_cache=resuming)
     failed = {video_id: reason for part in ranks.gathered(own.failed) for video_id, reason in part.items()}
@@ -309,17 +378,6 @@ def _gather(
     if store is not None:
         features = Store(store, missing_ok=True).overlaid(features, displaced)
     return Extraction(features, failed=failed)
-
-
-def _classes(videos: list[Video], descriptions: PathLike | None, are_used: bool) -> Descriptions:
-    """Describe each class of `videos`, in the user's words where the file `descriptions` has any."""
-    names = class_names(videos)
-    own = {} if descriptions is None else read_descriptions(Path(descriptions))
-    if unused := [name for name in own if class_key(name) not in map(class_key, [NORMAL, *names])]:
-        log.warning("%s: no training video is labelled %s", descriptions, some_of(unused))
-    if are_used:
-        warn_of_undescribed(names, own, "--descriptions")
-    return describe(names, own)
 
 
 def _resolved(settings: TrainConfig, sample_count: int, source: FeatureSource) -> TrainConfig:

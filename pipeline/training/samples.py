@@ -1,9 +1,10 @@
 """Training batches, read from the store. Each crop of each video is a sample."""
 
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Container, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -80,25 +81,37 @@ class Samples:
         return batches_per_epoch(len(self._videos) * self._store.crops, batch_size)
 
     def epoch(
-        self, head: Head, batch_size: int, random: np.random.Generator, skipped: int, ranks: Ranks
+        self,
+        heads: Sequence[tuple[Head, Container[str]]],
+        batch_size: int,
+        random: np.random.Generator,
+        skipped: int,
+        ranks: Ranks,
     ) -> Generator[Batch]:
         """Yield an epoch's batches, whose inputs are features (B, T, D), mask (B, T), labels (B, C + 1).
 
-        Of a long video, a batch holds the window that `head` scores highest at that moment.
+        The `heads` take turns, and each comes with the ids of the videos that it must not see.
+        Of a long video, a batch holds the window that its head scores highest at that moment.
         """
-        batches = self._draw(batch_size, random)
+        drawn = np.stack([self._draw(batch_size, random, held_out) for _, held_out in heads], axis=1)
+        batches = drawn.reshape(-1, drawn.shape[2])
         seeds = random.integers(2**63, size=batches.shape)
         share = ranks.share(batches.shape[1])
         own = slice(share.start, share.end)
         if not skipped:
             self.search.begin_epoch()
         with closing(self._read_ahead(batches[skipped:, own], seeds[skipped:, own])) as read:
-            for samples, candidates in zip(batches[skipped:], read, strict=True):
-                yield self._batch(samples, self.search.choose(head, candidates, ranks), share)
+            for step, candidates in enumerate(read, skipped):
+                number = step % len(heads)
+                windows = self.search.choose(heads[number][0], candidates, ranks)
+                yield replace(self._batch(batches[step], windows, share), head_number=number)
 
-    def _draw(self, batch_size: int, random: np.random.Generator) -> np.ndarray:
+    def _draw(
+        self, batch_size: int, random: np.random.Generator, held_out: Container[str] = ()
+    ) -> np.ndarray:
         is_normal = self._labels[:, 0].bool().numpy().repeat(self._store.crops)
-        return balanced_batches(is_normal, batch_size, random)
+        is_allowed = np.repeat([video.id not in held_out for video in self._videos], self._store.crops)
+        return balanced_batches(is_normal, batch_size, random, is_allowed)
 
     def _read(self, number: int) -> Tensor:
         """Read one video, pooled if the run pools, as (crops, steps, dim)."""

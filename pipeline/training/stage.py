@@ -26,9 +26,11 @@ class Batch:
     share: Share
     video_ids: list[str]
     """Those of the whole batch."""
+    head_number: int = 0
+    """Which of the stage's heads takes the step."""
 
 
-class _Losses(nn.Module):
+class Losses(nn.Module):
     """Runs a head's `training_step` as `forward`, which is all that DistributedDataParallel sees."""
 
     def __init__(self, head: Head) -> None:
@@ -62,7 +64,15 @@ class Stage(ABC):
         """Videos that could not be read, and are left out for the rest of the run."""
         self.notes: dict[str, Any] = {}
         """Whatever else resuming needs, ready for JSON. It is restored in place."""
-        self.losses = ranks.parallel(_Losses(head), find_unused_parameters=True)
+        self.losses = ranks.parallel(Losses(head), find_unused_parameters=True)
+
+    def begin_step(self, batch: Batch) -> None:
+        """Get ready for `backward` on this batch."""
+        self.head.train()
+
+    def is_done(self, history: Sequence[Validation]) -> bool:
+        """Say whether to stop before the last epoch."""
+        return False
 
     @abstractmethod
     def parameter_groups(self) -> list[list[nn.Parameter]]:
@@ -94,12 +104,14 @@ def batches_per_epoch(sample_count: int, batch_size: int) -> int:
     return math.ceil(sample_count / batch_size)
 
 
-def balanced_batches(is_normal: np.ndarray, batch_size: int, random: np.random.Generator) -> np.ndarray:
+def balanced_batches(
+    is_normal: np.ndarray, batch_size: int, random: np.random.Generator, is_allowed: np.ndarray | bool = True
+) -> np.ndarray:
     """Draw an epoch's sample numbers, (batches, at most about `batch_size`), half of each batch normal."""
     count = batches_per_epoch(len(is_normal), batch_size)
     half = math.ceil(min(batch_size, len(is_normal)) / 2)
     halves = []
-    for kind in (np.flatnonzero(is_normal), np.flatnonzero(~is_normal)):
+    for kind in (np.flatnonzero(is_normal & is_allowed), np.flatnonzero(~is_normal & is_allowed)):
         rounds = [random.permutation(kind) for _ in range(math.ceil(count * half / len(kind)))]
         halves.append(np.concatenate(rounds)[: count * half].reshape(count, half))
     return np.concatenate(halves, axis=1)

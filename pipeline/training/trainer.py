@@ -118,6 +118,9 @@ class Trainer:
         title = f"{stage.name} on {self._device}"
         with progress_bar(title, stage.epochs * stage.batch_count, progress, done) as bar:
             for epoch in range(len(self._history), stage.epochs + 1):
+                if stage.is_done(self._validations()):
+                    self._save()
+                    break
                 self._end_epoch(self._train_epoch(epoch, bar.update))
                 bar.set_postfix_str(self._status(), refresh=False)
                 if epoch == stage.epochs or self._save_is_due(0):
@@ -142,7 +145,6 @@ class Trainer:
 
     def _train_epoch(self, epoch: int, advance: Callable[[], object]) -> dict[str, float]:
         stage, random = self._stage, np.random.default_rng([self._config.seed, epoch])
-        stage.head.train()
         decay = self._config.decay_factor ** sum(epoch > last for last in self._config.decay_epochs)
         rates = tuple(rate * decay for rate in stage.learning_rates(epoch))
         for group, rate in zip(self._optimiser.param_groups, rates, strict=True):
@@ -170,8 +172,9 @@ class Trainer:
         return _means(logged)
 
     def _update(self, batch: Batch, rates: tuple[float, ...]) -> dict[str, Any]:
+        self._stage.begin_step(batch)
         if self._graphed:  # reading a value would stall the GPU, so these are checked later
-            return self._graphed(rates, *batch.inputs)
+            return self._graphed((rates, batch.head_number), *batch.inputs)
         with sharing(batch.share if self._ranks.count > 1 else None):
             # Processes average their gradients, but their shares of the batch may differ.
             terms = self._step(batch.share.fraction * self._ranks.count, *batch.inputs)

@@ -319,7 +319,7 @@ def test_a_video_that_was_left_out_is_still_reported_after_resuming(
     late = replace(videos[0], path=tmp_path / "late.mp4")
     options = settings(tiny) | {"recipe": None, "store": tuned.run / "features"}
     with monkeypatch.context() as patch:
-        patch.setattr("lasvad.pipeline.training.fitting.save_head", lambda *_: sys.exit())
+        patch.setattr("lasvad.pipeline.training.fitting.save_weights", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             train([late, *videos[1:]], tmp_path / "run", **options)
     shutil.copy(videos[0].path, late.path)

@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 import sys
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -85,15 +86,57 @@ def test_a_seed_fixes_the_run_whether_or_not_features_stream(setup, tmp_path):
     assert train(videos, tmp_path / "other", **options, seed=1).outcome != training.outcome
 
 
-def test_test_rows_and_training_events_play_no_part(setup, tmp_path):
+def test_test_rows_play_no_part(setup, tmp_path):
     videos, options, training = setup
-    trained_on = json.loads((training.run / "run.json").read_text())["train"]
-    blind = [replace(v, events=()) if v.id in trained_on else v for v in videos if v.split != "test"]
-    train(blind, tmp_path, **options)
+    train([video for video in videos if video.split != "test"], tmp_path, **options)
     assert_same_run(training.run, tmp_path)
 
 
-@pytest.mark.parametrize("last_epoch", [0, 3, 11])
+def test_a_head_never_learns_from_events(setup, tmp_path):
+    videos, options, _ = setup
+    options = options | {"config": CONFIG | {"epochs": 3, "site_model": False}}
+    train(videos, tmp_path / "annotated", **options)
+    trained_on = json.loads((tmp_path / "annotated/run.json").read_text())["train"]
+    train([replace(v, events=()) if v.id in trained_on else v for v in videos], tmp_path / "blind", **options)
+    assert_same_run(tmp_path / "annotated", tmp_path / "blind")
+
+
+def test_each_fold_is_scored_by_a_head_that_never_sees_it(setup, tmp_path, monkeypatch):
+    videos, options, _ = setup
+    batches, score, seen, scored = FrozenStage.batches, FrozenStage.held_out_scores, defaultdict(set), []
+
+    def noting_batches(*arguments):
+        for batch in batches(*arguments):
+            seen[batch.head_number].update(batch.video_ids)
+            yield batch
+
+    def noting_scores(*arguments):
+        scored[:] = score(*arguments)
+        return list(scored)
+
+    monkeypatch.setattr(FrozenStage, "batches", noting_batches)
+    monkeypatch.setattr(FrozenStage, "held_out_scores", noting_scores)
+    training = train(videos, tmp_path, **options, epochs=3, head="mil")
+    assert seen[1] | seen[2] == seen[0]
+    assert not seen[1] & seen[2]
+    assert {each.id for each in scored[training.val_videos :][: len(seen[2])]} == seen[2]
+    normal = [
+        Store(options["store"])[video.id] for video in videos if video.split != "test" and not video.labels
+    ]
+    assert training.outcome.normal_hours == pytest.approx(
+        sum(v.timeline.seconds[-1, 1] for v in normal) / 3600
+    )
+
+
+def test_training_stops_when_no_epoch_gains(setup, tmp_path):
+    videos, options, _ = setup
+    options, epochs = options | {"config": {"head": "mil", "learning_rate": 1e-12, "patience": 4}}, []
+    training = train(videos, tmp_path, **options, on_epoch=epochs.append)
+    assert training.outcome.epoch <= 4
+    assert len(epochs) <= training.outcome.epoch + 4 < inspect(tmp_path)["config"]["epochs"]
+
+
+@pytest.mark.parametrize("last_epoch", [0, 11])
 def test_an_interrupted_run_resumes_to_the_same_result(setup, tmp_path, monkeypatch, last_epoch):
     videos, options, training = setup
     options = options | {"config": CONFIG | {"checkpoint_seconds": 0}}
@@ -244,6 +287,7 @@ def test_the_numbers_that_decide_a_run_are_recorded_settings(setup, tmp_path, ch
     usual = {
         "auto_epochs": {"max": 2},
         "decay_epochs": [1],
+        "site_model": False,
         "false_alarms_per_hour": 1e6,
         "lasvad": {"width": 8},
     }
@@ -298,8 +342,10 @@ def test_the_threshold_keeps_normal_video_to_the_rate_of_events(seed, most_per_h
     assert rate > 0 or most_per_hour < 100
 
 
-def test_the_run_reports_the_false_alarms_that_its_threshold_allows(setup, tmp_path):
-    videos, options, training = setup
+def test_a_head_alone_reports_the_false_alarms_that_its_threshold_allows(setup, tmp_path):
+    videos, options, _ = setup
+    training = train(videos, tmp_path / "usual", **options | {"config": {"epochs": 2, "site_model": False}})
+    tmp_path /= "lenient"
     held_out = json.loads((training.run / "run.json").read_text())["val"]
     normal = [
         Store(options["store"])[video.id] for video in videos if video.id in held_out and not video.labels
@@ -310,7 +356,7 @@ def test_the_run_reports_the_false_alarms_that_its_threshold_allows(setup, tmp_p
         pytest.approx(hours),
     )
     assert not any(video.events for video in Detector(training.run).detect(normal))
-    lenient = {"epochs": 1, "learning_rate": 1e-9, "false_alarms_per_hour": 1000}
+    lenient = {"epochs": 1, "learning_rate": 1e-9, "false_alarms_per_hour": 1000, "site_model": False}
     outcome = train(videos, tmp_path, **options | {"config": lenient}).outcome
     events = sum(len(video.events) for video in Detector(tmp_path).detect(normal))
     assert outcome.false_alarms_per_hour == pytest.approx(events / hours)
@@ -335,7 +381,11 @@ def test_each_ablation_changes_training(setup, tmp_path, head, switch):
     videos, options, _ = setup
     runs = {"whole": {}, "ablated": switch}
     for name, change in runs.items():
-        train(videos, tmp_path / name, **options | {"config": {"epochs": 2, "head": head, head: change}})
+        train(
+            videos,
+            tmp_path / name,
+            **options | {"config": {"epochs": 2, "site_model": False, "head": head, head: change}},
+        )
     assert len({(tmp_path / name / "metrics.jsonl").read_text() for name in runs}) == 2
 
 

@@ -1,0 +1,85 @@
+"""Learning to name incidents, where the descriptions alone name them wrongly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from .probes import unit_features
+from .regression import fit_softmax
+
+_PENALTIES = (1.0, 0.2, 0.04)
+_LEAST_SHARE = 0.01  # so that a class which the descriptions rule out can still be learnt
+
+
+@dataclass(frozen=True, eq=False)
+class Namer:
+    """A linear model of the classes, on top of the shares that they already have."""
+
+    weights: np.ndarray  # (dim, anomalies)
+    bias: np.ndarray  # (anomalies,)
+
+    def logits(self, appearance: np.ndarray) -> np.ndarray:
+        """Map `whole_pictures`, (snippets, dim), to (snippets, anomalies)."""
+        return appearance @ self.weights + self.bias
+
+    def widened(self, anomaly_count: int) -> "Namer":
+        """Add classes at the end, of which it says nothing."""
+        extra = anomaly_count - len(self.bias)
+        return Namer(np.pad(self.weights, ((0, 0), (0, extra))), np.pad(self.bias, (0, extra)))
+
+    def __add__(self, other: "Namer") -> "Namer":
+        return Namer(self.weights + other.weights, self.bias + other.bias)
+
+
+class Incident(NamedTuple):
+    """One incident of a known class."""
+
+    appearance: np.ndarray  # (dim,)
+    shares: np.ndarray  # (anomalies,)
+    column: int
+    fold: int
+
+
+def whole_pictures(features: np.ndarray) -> np.ndarray:
+    """Average the crops of (snippets, crops, dim), giving (snippets, dim)."""
+    return unit_features(features).mean(axis=1)
+
+
+def renamed(shares: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Apply a namer's logits to shares, both (..., anomalies)."""
+    return special.softmax(np.log(shares + _LEAST_SHARE) + logits, axis=-1)
+
+
+def fit_namer(incidents: Sequence[Incident]) -> Namer | None:
+    """Fit the weakest namer that gets the most held-out incidents right, or none if none gets more."""
+    folds = {incident.fold for incident in incidents}
+    if len(folds) < 2 or len({incident.column for incident in incidents}) < 2:
+        return None
+    most_right = sum(incident.shares.argmax() == incident.column for incident in incidents)
+    chosen = None
+    for penalty in _PENALTIES:
+        namers = {fold: _fitted([each for each in incidents if each.fold != fold], penalty) for fold in folds}
+        right = sum(
+            renamed(each.shares, namers[each.fold].logits(each.appearance)).argmax() == each.column
+            for each in incidents
+        )
+        if right > most_right:
+            most_right, chosen = right, penalty
+    return None if chosen is None else _fitted(incidents, chosen)
+
+
+def _fitted(incidents: Sequence[Incident], penalty: float) -> Namer:
+    appearance = np.stack([incident.appearance for incident in incidents])
+    centre = appearance.mean(axis=0)
+    scale = max(float(np.sqrt(np.mean(np.sum((appearance - centre) ** 2, axis=1)))), 1e-6)
+    offsets = np.log(np.stack([incident.shares for incident in incidents]) + _LEAST_SHARE)
+    columns = np.array([incident.column for incident in incidents])
+    # A bias would learn never to name a class that has descriptions but no videos.
+    weights, _ = fit_softmax(
+        (appearance - centre) / scale, offsets, columns, np.ones(len(columns)), penalty, has_bias=False
+    )
+    weights = (weights / scale).astype(np.float32)
+    return Namer(weights, -centre @ weights)
