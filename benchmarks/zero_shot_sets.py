@@ -13,13 +13,14 @@ from lasvad.pipeline import Detector
 from lasvad.pipeline.detection.scorers.base import Cues, Scorer
 from lasvad.pipeline.detection.scorers.zero_shot import ZeroShotConfig, ZeroShotScorer
 from lasvad.pipeline.detection.scorers.zero_shot_format_1 import Format1Scorer
-from lasvad.pipeline.detection.texts import embed_groups
+from lasvad.pipeline.detection.texts import embed_banks
 from lasvad.pipeline.detection.video_scores import VideoScores
 from lasvad.pipeline.evaluation.cases import Case, join
 from lasvad.pipeline.evaluation.metrics import measure
 from lasvad.pipeline.evaluation.protocols import PROTOCOLS
 from lasvad.pipeline.evaluation.result import Evaluation
 from lasvad.pipeline.evaluation.scoring import Scored
+from lasvad.pipeline.live.causal import Replay
 
 PROTOCOL = PROTOCOLS["lasvad"]
 DEFAULT_CLASSES = [name.replace("road accident", "RoadAccidents") for name in shipped_classes()]
@@ -76,7 +77,7 @@ class Scorers:
 
     def forms(self, classes: list[str]) -> dict[str, Scorer]:
         """Return the scorer of version 0.1.0 and both forms of today's, under their `NAMES`."""
-        scorers = [self.released(classes), self.offline(classes), self.offline(classes, causal=True)]
+        scorers = [self.released(classes), self.offline(classes), Replay(self.offline(classes))]
         return dict(zip(self.NAMES, scorers, strict=True))
 
     def released(self, classes: list[str]) -> Scorer:
@@ -89,7 +90,7 @@ class Scorers:
     def offline(self, classes: list[str], banks: list[Descriptions] | None = None, **changes: Any) -> Scorer:
         """Return today's scorer, or one with other `banks` or with `changes` to its `ZeroShotConfig`."""
         banks = banks or sentence_banks(classes)
-        texts = [embed_groups(self.source.encoder, list(bank.values())) for bank in banks]
+        texts = embed_banks(self.source.encoder, banks)
         return ZeroShotScorer(list(banks[0]), texts, self.source.text_temperature, ZeroShotConfig(**changes))
 
 

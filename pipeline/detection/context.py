@@ -1,6 +1,6 @@
 """What surrounds a snippet in time. Every span is in seconds, so the sampling rate does not matter.
 
-`seconds` is (snippets,): when each begins. A `causal` form looks no further ahead than it says.
+`seconds` is (snippets,): when each begins. A `causal` form looks only back.
 """
 
 import numpy as np
@@ -9,23 +9,21 @@ _MEDIAN_EVERY_SECONDS = 10.0
 _GAUSSIAN_REACH = 3.0  # in sigmas
 
 
-def smoothed(
-    values: np.ndarray, seconds: np.ndarray, sigma_seconds: float, ahead_seconds: float = np.inf
-) -> np.ndarray:
-    """Take a Gaussian mean over time of `values`, (snippets,), looking at most `ahead_seconds` ahead."""
-    sums, weights = values.astype(np.float64), np.ones(len(values))
-    for offset in range(1, len(values)):
+def smoothed(values: np.ndarray, seconds: np.ndarray, sigma_seconds: float) -> np.ndarray:
+    """Take a Gaussian mean over time of `values`, (snippets, ...)."""
+    values = values.T
+    sums, weights = values.astype(np.float64), np.ones(len(seconds))
+    for offset in range(1, len(seconds)):
         gaps = seconds[offset:] - seconds[:-offset]
         is_near = gaps <= _GAUSSIAN_REACH * sigma_seconds
         if not is_near.any():
             break
-        backward = np.exp(-((gaps / sigma_seconds) ** 2) / 2) * is_near
-        forward = backward * (gaps <= ahead_seconds)
-        sums[offset:] += backward * values[:-offset]
-        weights[offset:] += backward
-        sums[:-offset] += forward * values[offset:]
-        weights[:-offset] += forward
-    return sums / weights
+        nearness = np.exp(-((gaps / sigma_seconds) ** 2) / 2) * is_near
+        sums[..., offset:] += nearness * values[..., :-offset]
+        sums[..., :-offset] += nearness * values[..., offset:]
+        weights[offset:] += nearness
+        weights[:-offset] += nearness
+    return (sums / weights).T
 
 
 def rolling_median(

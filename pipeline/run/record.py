@@ -79,7 +79,7 @@ class SiteOutcome(BaseModel):
     """False if they were too few to cross-validate."""
     gain: float | None
     """The rise in the mean of the AUCs, over the descriptions alone or over the run given as `init`."""
-    gain_interval: tuple[float, float] | None
+    gain_interval: list[float] | None
     incidents: int
     incidents_found: int
     """At the threshold."""

@@ -132,7 +132,7 @@ class _Reading:
             head = footage.head.score(stored.features, stored.timeline)
         cues = site_cues(replace(model, usual=None, namer=None), stored.features, stored.motion)
         self._signals = read_signals(model, cues, stored.timeline, head)
-        self._shares = source_shares(model, cues, head)
+        self._shares = source_shares(model, cues, stored.timeline, head)
         self._suspicion = model.formula.weighted_sum(self._signals)
         self._is_false_alarm = is_marked([each for each in reviews if not each.is_incident], stored.timeline)
 

@@ -274,7 +274,7 @@ class SiteFitting:
             if untrained := self._untrained(first):
                 before = judge.measure(untrained)
                 figures_before, (gain, resampled) = before.figures, judge.gain(after, before)
-                interval = tuple(np.quantile(resampled, [0.025, 0.975]).tolist())
+                interval = np.quantile(resampled, [0.025, 0.975]).tolist()
         incidents, incidents_found = self._count_incidents(chosen, threshold, self._judged)
         needed = needed_hours(config.false_alarms_per_hour)
         flagged = (

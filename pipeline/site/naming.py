@@ -11,6 +11,7 @@ from .probes import unit_features
 from .regression import fit_softmax
 
 _PENALTIES = (1.0, 0.2, 0.04)
+_LOSS_RATIO = 0.9
 _LEAST_SHARE = 0.01  # so that a class which the descriptions rule out can still be learnt
 
 
@@ -48,26 +49,29 @@ def whole_pictures(features: np.ndarray) -> np.ndarray:
     return unit_features(features).mean(axis=1)
 
 
-def renamed(shares: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def renamed(shares: np.ndarray, logits: np.ndarray | float) -> np.ndarray:
     """Apply a namer's logits to shares, both (..., anomalies)."""
     return special.softmax(np.log(shares + _LEAST_SHARE) + logits, axis=-1)
 
 
 def fit_namer(incidents: Sequence[Incident]) -> Namer | None:
-    """Fit the weakest namer that gets the most held-out incidents right, or none if none gets more."""
+    """Fit the namer that does best on held-out incidents, or none if none clearly beats their shares."""
     folds = {incident.fold for incident in incidents}
     if len(folds) < 2 or len({incident.column for incident in incidents}) < 2:
         return None
-    most_right = sum(incident.shares.argmax() == incident.column for incident in incidents)
-    chosen = None
+    columns = np.array([incident.column for incident in incidents])
+
+    def right_and_loss(logits: Sequence[np.ndarray | float]) -> tuple[int, float]:
+        shares = np.stack([renamed(each.shares, own) for each, own in zip(incidents, logits, strict=True)])
+        true_shares = shares[np.arange(len(columns)), columns]
+        return int(np.sum(shares.argmax(axis=1) == columns)), -float(np.log(true_shares + 1e-9).mean())
+
+    chosen, (most_right, least_loss) = None, right_and_loss([0.0] * len(incidents))
     for penalty in _PENALTIES:
         namers = {fold: _fitted([each for each in incidents if each.fold != fold], penalty) for fold in folds}
-        right = sum(
-            renamed(each.shares, namers[each.fold].logits(each.appearance)).argmax() == each.column
-            for each in incidents
-        )
-        if right > most_right:
-            most_right, chosen = right, penalty
+        right, loss = right_and_loss([namers[each.fold].logits(each.appearance) for each in incidents])
+        if right >= most_right and loss < _LOSS_RATIO * least_loss:
+            chosen, most_right, least_loss = penalty, right, loss
     return None if chosen is None else _fitted(incidents, chosen)
 
 

@@ -80,7 +80,7 @@ class _Memory:
         self._scorer, self._footage, self._chosen = scorer, footage, chosen
         self._threshold_logit = float(special.logit(scorer.threshold))
         bags = list(chosen.signals)
-        none = bags[0].features[:0]
+        none = appearances(bags[0].features.astype(np.float32))[:0]
         ordinary = [bag.features for bag in bags if not bag.is_anomalous]
         incidents = [
             bag.features[top_rows(chosen.evidence[bag][bag.kept], 1 if bag.review else 8)]
@@ -88,7 +88,7 @@ class _Memory:
             if bag.is_anomalous
         ]
         self._ordinary, self._incidents = (
-            np.concatenate([appearances(part.astype(np.float32)) for part in [none, *parts]])
+            np.concatenate([none, *(appearances(part.astype(np.float32)) for part in parts)])
             for parts in (ordinary, incidents)
         )
 

@@ -21,6 +21,7 @@ _BLIND_PENALTIES = _PENALTIES[FEATURE_PROBE][1:]
 _DEPARTURE_WEIGHTS = (0.25, 0.5, 1.0, 2.0)
 _LEAST_GAIN = 0.01  # what hardly changes any score has hardly any standard error either
 _LEAST_LOSS = 0.02
+_SMALL_LOSS = 0.1
 
 Trials = Iterable[tuple[str, Candidate]]
 """Ever bolder ways to add one thing, each with its name."""
@@ -108,7 +109,7 @@ class Selector:
         if gain > max(self.config.site.noise_margin * resampled.std(), least_gain):
             return True
         # Where every video is told apart already, only a wider gap can show.
-        is_at_ceiling = gain >= 0 and best.draws["video_auc"][0] == 1
+        is_at_ceiling = gain >= 0 and best.draws["video_auc"][0] == 1 and best.loss > _SMALL_LOSS
         return is_at_ceiling and measure.loss < self.config.selection.loss_ratio * best.loss
 
     def _head_mixes(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:

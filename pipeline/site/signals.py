@@ -62,7 +62,9 @@ def read_signals(model: SiteModel, cues: Cues, timeline: Timeline, head: VideoSc
     return signals
 
 
-def source_shares(model: SiteModel, cues: Cues, head: VideoScores | None) -> np.ndarray | None:
+def source_shares(
+    model: SiteModel, cues: Cues, timeline: Timeline, head: VideoScores | None
+) -> np.ndarray | None:
     """Share each snippet among the anomaly classes as its head does, or else as the descriptions do.
 
     The result is (snippets, anomalies), or None under a head that does not name anomalies.
@@ -75,7 +77,8 @@ def source_shares(model: SiteModel, cues: Cues, head: VideoScores | None) -> np.
         # Classes that a later run added come last, and the head knows none of them.
         shares[:, : head.class_scores.shape[1] - 1] = head.class_scores[:, 1:]
     elif model.described:
-        for name, own in zip(model.described.settings.classes[1:], cues["shares"].T, strict=True):
+        described = model.described.scorer
+        for name, own in zip(described.classes[1:], described.shares(cues, timeline).T, strict=True):
             shares[:, model.column_of(name) or 0] += own
     shares += np.finfo(np.float32).tiny
     return shares / shares.sum(axis=1, keepdims=True)

@@ -84,7 +84,9 @@ def test_without_its_plugin_a_run_can_be_inspected_but_not_used(setup, tmp_path,
 
 def test_a_head_with_tensors_outside_its_state_dict_scores_as_it_validated(setup, tmp_path):
     videos, options, _ = setup
-    outcome = train(videos, tmp_path, head="untidy-head", epochs=2, **options).outcome
+    outcome = train(
+        videos, tmp_path, head="untidy-head", epochs=2, config={"site_model": False}, **options
+    ).outcome
     held_out = json.loads((tmp_path / "run.json").read_text())["val"]
     rows = [replace(video, split="test") for video in videos if video.id in held_out]
     again = evaluate(rows, model=tmp_path, store=options["store"], resamples=0)

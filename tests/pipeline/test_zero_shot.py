@@ -16,15 +16,16 @@ from lasvad.models.heads.mil import Mil, MilConfig
 from lasvad.pipeline import Detector, detect, evaluate
 from lasvad.pipeline.detection.events import EventConfig
 from lasvad.pipeline.detection.scorers.trained import HeadScorer
-from lasvad.pipeline.detection.scorers.zero_shot import ZeroShotConfig, ZeroShotScorer
+from lasvad.pipeline.detection.scorers.zero_shot import ZeroShotScorer
 from lasvad.pipeline.detection.scorers.zero_shot_format_1 import Format1Scorer
+from lasvad.pipeline.live.causal import Replay
 
 CLASSES = ["normal", "fire", "fall"]
 TEXTS = np.eye(5, dtype=np.float32)[:3, None]
 SCORERS = {
     "trained": HeadScorer(Mil(MilConfig(), HeadInputs(5, 3)), CLASSES, 8, 0.5, EventConfig()),
     "zero-shot": ZeroShotScorer(CLASSES, [TEXTS], 0.01),
-    "causal": ZeroShotScorer(CLASSES, [TEXTS], 0.01, ZeroShotConfig(causal=True)),
+    "causal": Replay(ZeroShotScorer(CLASSES, [TEXTS], 0.01)),
     "format 1": Format1Scorer(CLASSES, torch.from_numpy(TEXTS).repeat(1, 2, 1)),
 }
 

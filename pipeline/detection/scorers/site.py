@@ -30,7 +30,7 @@ class SiteScorer(Scorer):
     ) -> None:
         super().__init__(model.classes, dim, threshold, event_config)
         self.model, self.head = model, head
-        self.warns_of_new_cameras = model.formula.alarm_levels is not None
+        self.warns_of_new_cameras = model.formula.uses_departures
         """It does so once."""
 
     def cues(self, features: np.ndarray, motion: np.ndarray | None = None) -> Cues:
@@ -68,7 +68,7 @@ class SiteScorer(Scorer):
             )
         signals = read_signals(model, cues, timeline, head)
         logits = model.formula.logits(model.formula.evidence(signals))
-        shares = source_shares(model, cues, head)
+        shares = source_shares(model, cues, timeline, head)
         if shares is not None:
             shares = class_shares(model, shares, signals, cues.get("naming"))
         if model.corrections:

@@ -13,7 +13,7 @@ from scipy import special
 from ....data.datasets.classes import is_plain
 from ....data.timeline import Timeline
 from ..context import rolling_median, smoothed
-from ..events import Event, EventConfig
+from ..events import EventConfig
 from ..video_scores import VideoScores, named_scores
 from .base import Cues, Scorer
 
@@ -50,9 +50,6 @@ class ZeroShotConfig:
     alarm_evidence: float = 2.7
     """The evidence that scores 0.5."""
     evidence_per_logit: float = 0.5
-    causal: bool = False
-    """Whether to look only as far ahead as a live camera could: `ahead_seconds`, and one step of change."""
-    ahead_seconds: float = 1.1
 
 
 class ZeroShotScorer(Scorer):
@@ -82,22 +79,30 @@ class ZeroShotScorer(Scorer):
         return {"features": features, "log_odds": log_odds, "shares": shares}
 
     def score_cues(self, cues: Cues, timeline: Timeline) -> VideoScores:
-        return named_scores(special.expit(self.logits(cues, timeline)), cues["shares"], timeline)
+        return named_scores(special.expit(self.logits(cues, timeline)), self.shares(cues, timeline), timeline)
+
+    def shares(self, cues: Cues, timeline: Timeline) -> np.ndarray:
+        """Share each snippet among the anomalies, (snippets, anomalies), as its suspect neighbours are.
+
+        Smoothing lends a clear moment's score to the ordinary ones beside it, so it must lend its name too.
+        """
+        odds = np.exp(cues["log_odds"].astype(float))[:, None] * cues["shares"]
+        odds = smoothed(odds, timeline.seconds[:, 0], self.config.smoothing_seconds)
+        return odds / odds.sum(axis=1, keepdims=True)
 
     def logits(self, cues: Cues, timeline: Timeline) -> np.ndarray:
         """Compute the log odds of each snippet's score, (snippets,)."""
         config, seconds = self.config, timeline.seconds[:, 0]
-        ahead_seconds = config.ahead_seconds if config.causal else np.inf
 
         def smooth(values: np.ndarray) -> np.ndarray:
-            return smoothed(values, seconds, config.smoothing_seconds, ahead_seconds)
+            return smoothed(values, seconds, config.smoothing_seconds)
 
         log_odds = cues["log_odds"]
         log_odds = np.log(smooth(np.exp(log_odds))) if config.smooth_odds else smooth(log_odds)
 
         # Only change is taken relative to the camera's own, so an event may fill its video.
         change = smooth(self._log_change(cues["features"], seconds))
-        usual = rolling_median(change, seconds, config.usual_seconds, causal=config.causal)
+        usual = rolling_median(change, seconds, config.usual_seconds)
         # In a short clip, people who stand close together would otherwise pass for a fight.
         known_seconds = min(np.ptp(timeline.seconds), config.usual_seconds)
         unknown_share = config.learning_seconds / (config.learning_seconds + known_seconds)
@@ -151,9 +156,6 @@ class ZeroShotScorer(Scorer):
         if len(steps) > 2:  # an end has only one step, so a black frame there would count as change
             steps[[0, -1]] = steps[[1, -2]]
         return np.log(steps.max(axis=1) + self.config.noise_change)
-
-    def find_events(self, scores: VideoScores, threshold: float) -> list[Event]:
-        return scores.find_events(self.classes, self.event_config, threshold, causal=self.config.causal)
 
     def settings(self) -> dict[str, Any]:
         return {
