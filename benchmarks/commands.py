@@ -131,7 +131,7 @@ CALLS: dict[str, Callable[[Inputs], Call]] = {
     "manifest": lambda i: call(
         pipeline.manifest,
         "ucf-crime",
-        output=i.new(),
+        output=i.new().with_suffix(".csv"),
         annotations=i.ucf_crime / "official",
         frames=i.ucf_crime / "manifest.csv",
     ),
