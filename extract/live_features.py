@@ -116,6 +116,8 @@ class Encoders:
         self._thread_count = 1 if device.type == "cuda" else min(torch.get_num_threads(), core_count())
         self.threads = ThreadPoolExecutor(self._thread_count, "lasvad-encode", torch.set_num_threads, (1,))
         exits.callback(self.threads.shutdown)
+        self.most_snippets = math.inf if device.type == "cuda" else 2 * self._thread_count
+        """How many to give `encode` at once. More are no quicker on a CPU, and only grow old."""
         # After each small call, NumPy's and OpenCV's own threads would spin for longer than it took.
         exits.enter_context(threadpool_limits(1, "blas"))
         exits.callback(cv2.setNumThreads, cv2.getNumThreads())

@@ -1,8 +1,9 @@
-"""The loop of `watch`: each round takes one snippet from every camera that has one, through one encoder."""
+"""The loop of `watch`: each round takes one snippet from each of several cameras, through one encoder."""
 
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -34,6 +35,8 @@ class Watcher:
             exits.callback(self.cameras[-1].close)
         self.on_change: list[Callable[[], None]] = []
         """Each is called when a camera's state has changed, as by going offline."""
+        self._live = deque(camera for camera in self.cameras if camera.is_live)
+        self._recorded = deque(camera for camera in self.cameras if not camera.is_live)
         self._recordings_served_at = 0.0
 
     @property
@@ -80,15 +83,21 @@ class Watcher:
 
     def _next_snippets(self) -> list[tuple[WatchedCamera, Snippet]]:
         """Take the live cameras' snippets. Recordings can wait, and get a turn when there are none."""
-
-        def snippets_of(is_live: bool) -> list[tuple[WatchedCamera, Snippet]]:
-            own = (camera for camera in self.cameras if camera.is_live == is_live)
-            return [(camera, snippet) for camera in own if (snippet := camera.next_snippet())]
-
-        snippets = snippets_of(is_live=True)
+        snippets = self._in_turn(self._live)
         if not snippets or time.monotonic() - self._recordings_served_at >= _RECORDINGS_WAIT_SECONDS:
             self._recordings_served_at = time.monotonic()
-            snippets += snippets_of(is_live=False)
+            snippets += self._in_turn(self._recorded)
+        return snippets
+
+    def _in_turn(self, cameras: deque[WatchedCamera]) -> list[tuple[WatchedCamera, Snippet]]:
+        """Ask cameras for a snippet until the round is full. The next round begins where this one stops."""
+        snippets = []
+        for _ in range(len(cameras)):
+            cameras.rotate(-1)
+            if snippet := cameras[-1].next_snippet():
+                snippets.append((cameras[-1], snippet))
+            if len(snippets) >= self._encoders.most_snippets:
+                break
         return snippets
 
     def _score(self, snippets: list[tuple[WatchedCamera, Snippet]]) -> None:

@@ -38,9 +38,10 @@ def serve() -> None:
     outlet = Outlet(order, send)
     try:
         if isinstance(order.source, Path):
-            os.nice(5)  # recordings can wait, and live cameras cannot
+            os.nice(15)  # recordings can wait, and live cameras cannot
             RecordingReader(order, outlet).run()
         else:
+            os.nice(10)  # or many cameras would starve the encoder, with frames that it must then drop
             StreamReader(order, outlet).run()
         outlet.restart()
     except Exception as error:
