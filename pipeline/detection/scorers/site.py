@@ -82,6 +82,10 @@ class SiteScorer(Scorer):
             found = replace(found, attention=head.attention, clusters=head.clusters)
         return replace(found, boxes=_boxes(cues, signals))
 
+    def for_camera(self) -> Scorer:
+        head = self.head.for_camera() if self.head else None
+        return SiteScorer(self.model, head, self.dim, self.threshold, self.event_config)
+
     def settings(self) -> dict[str, Any]:
         own = self.head.settings() if self.head else {"kind": "trained", **super().settings()}
         return own | {"site": self.model.record().model_dump(mode="json")}
