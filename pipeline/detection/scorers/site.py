@@ -1,5 +1,6 @@
 """Scoring with a run's site model, which adds up its head, its descriptions and what else it has learnt."""
 
+import copy
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -83,8 +84,9 @@ class SiteScorer(Scorer):
         return replace(found, boxes=_boxes(cues, signals))
 
     def for_camera(self) -> Scorer:
-        head = self.head.for_camera() if self.head else None
-        return SiteScorer(self.model, head, self.dim, self.threshold, self.event_config)
+        own = copy.copy(self)
+        own.head = self.head.for_camera() if self.head else None
+        return own
 
     def settings(self) -> dict[str, Any]:
         own = self.head.settings() if self.head else {"kind": "trained", **super().settings()}
