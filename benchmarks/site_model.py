@@ -108,7 +108,7 @@ def report_promise(bench: Bench) -> None:
             f"{result.auc:.3f}",
             f"{result.ap:.3f}",
             "{} of {}".format(*found(result)),
-            f"{result.false_alarms} in {result.normal_hours:.1f} h: {result.false_alarms_per_hour:.1f} an hour",
+            wording.caught(0, 0, result.false_alarms, result.normal_hours),
             "{:.1f} to {:.1f}".format(*result.intervals["false_alarms_per_hour"]),
             *(f"{score:.4f}" for score in brier_scores(test, run, Store(bench.stores / "i3d"))),
         )
@@ -225,7 +225,7 @@ def report_curves(bench: Bench) -> None:
 
 
 def report_finetuning(bench: Bench) -> None:
-    """A site model alone, with a head, and with a finetuned backbone, which is kept whether or not it wins."""
+    """A site model alone, with a head, and with a finetuned backbone, which is kept even if it loses."""
     rows = {"no head": "train_head=off", "head": "train_head=on"}
     rows["finetuned"] = "finetune=on backbone.always_keep=on"
     for name, folds in (("falls", 4), ("walkway", 3)):

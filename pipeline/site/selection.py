@@ -110,7 +110,7 @@ class Selector:
             return True
         # Where every video is told apart already, only a wider gap can show.
         is_at_ceiling = gain >= 0 and best.draws["video_auc"][0] == 1 and best.loss > _SMALL_LOSS
-        return is_at_ceiling and measure.loss < self.config.selection.loss_ratio * best.loss
+        return bool(is_at_ceiling) and measure.loss < self.config.selection.loss_ratio * best.loss
 
     def _head_mixes(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
         for descriptions, head in _HEAD_MIXES[1:]:
