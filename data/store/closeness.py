@@ -100,12 +100,14 @@ def _pooled(video: VideoFeatures, target: Timeline) -> np.ndarray:
 
 def _paired(ours: np.ndarray, theirs: np.ndarray, causes: dict[str, str]) -> tuple[np.ndarray, np.ndarray]:
     """The rows and crops that correspond. Offset and order are sought at once: each hides the other."""
-    heads = _unit(ours[:_SEARCH_SNIPPETS]), _unit(theirs[:_SEARCH_SNIPPETS])
+    # Each crop's rows lie together in memory, so that every offset is tried without a copy.
+    heads = [_unit(each[:_SEARCH_SNIPPETS].swapaxes(0, 1).copy()).swapaxes(0, 1) for each in (ours, theirs)]
     gaps = {}  # by offset, (our crops, their crops)
     for offset in _OFFSETS:
         left, right = _shifted(*heads, offset)
         if offset == 0 or len(left) > abs(offset):  # a row or two can agree by chance
-            gaps[offset] = 1 - np.tensordot(left, right, axes=([0, 2], [0, 2])) / len(left)
+            our_rows, their_rows = (each.swapaxes(0, 1).reshape(each.shape[1], -1) for each in (left, right))
+            gaps[offset] = 1 - np.vecdot(our_rows[:, None], their_rows) / len(left)
     least = {offset: gap[linear_sum_assignment(gap)].mean() for offset, gap in gaps.items()}
     offset = min(least, key=lambda each: least[each])
     if _clearly_less(least[offset], least[0]):
@@ -162,10 +164,10 @@ def _norm(features: np.ndarray) -> float:
 
 
 def _unit(features: np.ndarray) -> np.ndarray:
-    norms = np.linalg.norm(features, axis=2, keepdims=True)
+    norms = np.sqrt(np.vecdot(features, features))[..., None]
     return features / np.where(norms > 0, norms, 1)
 
 
 def _has_unit_rows(features: np.ndarray) -> bool:
-    norms = np.linalg.norm(features, axis=2)
+    norms = np.sqrt(np.vecdot(features, features))
     return bool(norms.any() and np.allclose(norms[norms > 0], 1, atol=SAME_RELATIVE_L2))
