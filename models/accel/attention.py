@@ -13,6 +13,7 @@ from .precision import has_amx
 
 # Fewer scores a sample do not repay a loop over the samples, and more do not fit the cache.
 _SCORE_COUNTS = range(50_000, 8_000_000)
+_KEY_SAMPLE_STEP = 8
 _SAFE_TOTALS = (
     2.0**-80,
     2.0**80,
@@ -41,9 +42,13 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None
     # Laid out so that joining the heads afterwards copies nothing.
     mixed = value.new_empty(batch, count, heads, value.shape[3]).transpose(1, 2)
     scores = query.new_empty(heads, count, key.shape[2])
+    # What all keys share changes no softmax, but it makes the scores large, and so their rounding coarse.
+    usual_keys = key[:, :, ::_KEY_SAMPLE_STEP].mean(dim=2, keepdim=True)
+    keys = key.new_empty(key.shape[1:])
     least, most = _SAFE_TOTALS
     for number in range(batch):  # one sample's scores stay in the cache
-        queries, keys, values = (part[number].contiguous() for part in (query, key, value))
+        queries, values = query[number].contiguous(), value[number].contiguous()
+        torch.sub(key[number], usual_keys[number], out=keys)
         # A softmax first takes off each row's maximum, and takes twice as long. Few scores need that.
         shares = scores.baddbmm_(queries, keys.mT, beta=0, alpha=scale * math.log2(math.e)).exp2_()
         totals = shares.sum(dim=2, keepdim=True)

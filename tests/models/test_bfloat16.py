@@ -38,13 +38,19 @@ def error(found, expected):
     return float((found.float() - expected).norm() / expected.norm())
 
 
-@given(queries=st.integers(1, 9), keys=st.integers(1, 9), offset=st.sampled_from([-200, -20, 0, 20, 200]))
-def test_attention_equals_pytorchs_however_large_the_scores(queries, keys, offset):
+@given(
+    queries=st.integers(1, 9),
+    keys=st.integers(1, 9),
+    offset=st.sampled_from([-200, -20, 0, 20, 200]),
+    is_shared=st.booleans(),
+)
+def test_attention_equals_pytorchs_however_large_the_scores(queries, keys, offset, is_shared):
     generator = torch.Generator().manual_seed(queries * keys)
     query, key, value = (
         torch.randint(-1, 2, (2, 3, count, 4), generator=generator).float() for count in (queries, keys, keys)
     )
     query[0, ..., 0], key[0, ..., 0] = offset, 1  # which a softmax ignores
+    key[0, :, ::8, 0] = float(is_shared)  # or these keys, by which the rest are centred, stand apart
     scale = 1 if abs(offset) == 200 else math.log(2)  # so that bfloat16 holds the scores exactly
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attention, "_SCORE_COUNTS", range(10**6))
