@@ -344,6 +344,7 @@ def test_the_slider_shows_what_a_threshold_would_raise(original_site, visit):
     tab = visit(original_site / "out")
     press(tab, "c", "c", "x")
     slide_to(tab, 0.9)
+    expect(tab.locator("#status")).to_be_empty()
     expect(tab.locator("#raised")).to_contain_text("--threshold 0.9 would raise 1 event in 1 video.")
     expect(tab.locator("#raised")).to_contain_text("1 of 2 real events and 0 of 1 false alarm")
     slide_to(tab, 0.99)

@@ -101,5 +101,6 @@ function scrollToChosen() {
   drawRows();
 }
 
+$("list").onclick = () => tell(""); // what was said of the last event would pass for this one's
 $("list").onscroll = drawRows;
 new ResizeObserver(drawRows).observe($("list"));

@@ -33,6 +33,7 @@ function drawThreshold() {
 
 function setThreshold(value) {
   state.threshold = value;
+  tell("");
   const { item, video } = state;
   // The chosen event gives way to what it has grown or shrunk into.
   if (item?.kind === "event") {
