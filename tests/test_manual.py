@@ -89,6 +89,12 @@ def test_the_examples_run(page, small_networks, own_encoders, users_files, tmp_p
     names = {}
     if page == "store.md":
         extract("videos", "store")
+    if page == "tutorial.md":
+        shutil.copytree("other-videos/fire", "footage")
+        Path("out").mkdir()
+        Path("out/reviews.csv").write_text(
+            "video,path,start_seconds,end_seconds,verdict,label\n0.mp4,../footage/0.mp4,0,1,false_alarm,\n"
+        )
     if page == "recipes.md":
         manifest("ucf-crime", "ucf.csv", annotations="annotations", videos="ucf-videos")
     for (_, text), name in zip(blocks(page, "py"), ["example_encoder.py", "example_head.py"], strict=False):
