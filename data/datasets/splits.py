@@ -32,7 +32,7 @@ def training_split(
             )
         return train, []
     if not val:
-        return _hold_out(train, source, val_fraction, seed)
+        return hold_out(train, source, val_fraction, seed)
     require_both_kinds(val, source, "validation")
     return train, val
 
@@ -40,10 +40,10 @@ def training_split(
 def marked_split(videos: Sequence[Video], source: str, train_on_val: bool) -> tuple[list[Video], list[Video]]:
     """List the training rows and the `val` rows in id order, and hold none out. All may be normal."""
     usable = sorted((video for video in videos if video.split != "test"), key=lambda video: video.id)
-    if not usable:
+    train = [video for video in usable if video.split != "val" or train_on_val]
+    if not train:
         raise InputError(f"{source}: no videos to train on; mark some rows `train` in the split column")
     require_labels(usable, source)
-    train = [video for video in usable if video.split != "val" or train_on_val]
     val = [video for video in usable if video.split == "val" and not train_on_val]
     test = [video for video in videos if video.split == "test"]
     is_unsplit = any(video.split is None and video.labels for video in train)
@@ -72,13 +72,11 @@ def require_normal(videos: Sequence[Video], source: str, role: str) -> None:
     if all(video.labels for video in videos):
         raise InputError(
             f"{source}: no normal {role} videos (the labels are {some_of(class_names(videos))}); "
-            "name the class of ordinary videos with --normal, or label them `normal`"
+            "add some, name the class of ordinary videos with --normal, or label them `normal`"
         )
 
 
-def _hold_out(
-    videos: list[Video], source: str, fraction: float, seed: int
-) -> tuple[list[Video], list[Video]]:
+def hold_out(videos: list[Video], source: str, fraction: float, seed: int) -> tuple[list[Video], list[Video]]:
     """Of many random draws of whole groups, the one whose class counts are nearest to `fraction` of each."""
     groups, counts = _grouped(videos)
     totals = counts.sum(axis=0)

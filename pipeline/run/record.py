@@ -146,6 +146,8 @@ class RunRecord(BaseModel):
     """That of the weights of the run that this one went on from."""
     inherited: dict[str, SeenVideo] = {}
     """The other videos that such earlier runs trained or validated on."""
+    earlier_review_count: int = 0
+    """How many marks they learnt from."""
 
     @classmethod
     def read(cls, run: Path) -> "RunRecord":

@@ -1,11 +1,10 @@
 """The footage that a site model learns from. A bag is a video, a piece of one, or a marked stretch."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
 from pathlib import Path
-from typing import overload
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from ...data.errors import InputError
 from ...data.progress import tracked
 from ...data.store.shard import VideoFeatures
 from ...data.timeline import Timeline
-from ..detection.scorers.base import Scorer
+from ..detection.scorers.base import Cues, Scorer
 from ..detection.video_scores import VideoScores
 from .folds import Folds
 from .model import Signals, SiteModel
@@ -39,6 +38,11 @@ class LabelledFootage:
     head: Scorer | None = None
     held_out_scores: Mapping[str, VideoScores] = field(default_factory=dict)
     """For the videos that `head` has trained on, the scores of a like head that has not."""
+
+    @property
+    def has_motion(self) -> bool:
+        ids = [video.id for video in [*self.train, *self.val]] or [self.reviews[0].video_id]
+        return self.features[ids[0]].motion is not None
 
 
 @dataclass(eq=False)
@@ -64,8 +68,14 @@ class Bag:
         return bool(self.video.labels)
 
 
-def read_bags(footage: LabelledFootage, model: SiteModel, folds: Folds, progress: bool) -> list[Bag]:
-    """Read each video once, for the signals that `model` already has. A video's bags stay together."""
+def read_bags(
+    footage: LabelledFootage,
+    model: SiteModel,
+    folds: Folds,
+    departures: Callable[[VideoFeatures], Cues] | None,
+    progress: bool,
+) -> list[Bag]:
+    """Read each video once, for the signals of `model` and any `departures`. A video's bags stay together."""
     labelled = {video.id: video for video in [*footage.train, *footage.val]}
     reviews = defaultdict(list)
     for review in footage.reviews:
@@ -76,9 +86,11 @@ def read_bags(footage: LabelledFootage, model: SiteModel, folds: Folds, progress
     bags = []
     for video_id in tracked(list(labelled | reviews), "read features", progress):
         stored = footage.features[video_id]
-        reading = _Reading(stored, model, footage, reviews[video_id], most_kept)
+        reading = _Reading(
+            stored, model, footage, departures(stored) if departures else {}, reviews[video_id], most_kept
+        )
         if video := labelled.get(video_id):
-            pieces = folds.pieces(video, len(stored.timeline), float(np.ptp(stored.timeline.seconds)))
+            pieces = folds.pieces(video, len(stored.timeline))
             bags += [reading.bag(video, rows, fold) for rows, fold in pieces]
         else:
             turn = next(turns[any(review.is_incident for review in reviews[video_id])])
@@ -123,6 +135,7 @@ class _Reading:
         stored: VideoFeatures,
         model: SiteModel,
         footage: LabelledFootage,
+        departures: Cues,
         reviews: Sequence[Review],
         most_kept: int,
     ) -> None:
@@ -130,7 +143,7 @@ class _Reading:
         head = footage.held_out_scores.get(stored.id)
         if head is None and footage.head:
             head = footage.head.score(stored.features, stored.timeline)
-        cues = site_cues(replace(model, usual=None, namer=None), stored.features, stored.motion)
+        cues = site_cues(replace(model, usual=None, namer=None), stored.features, stored.motion) | departures
         self._signals = read_signals(model, cues, stored.timeline, head)
         self._shares = source_shares(model, cues, stored.timeline, head)
         self._suspicion = model.formula.weighted_sum(self._signals)
@@ -164,7 +177,7 @@ class _Reading:
         return numbers[np.union1d(suspect, spread)]
 
 
-def sliced(video: VideoFeatures, rows: slice) -> VideoFeatures:
+def sliced(video: VideoFeatures, rows: slice | np.ndarray) -> VideoFeatures:
     """Cut some snippets out of a video. They keep their times."""
     timeline = Timeline(video.timeline.frames[rows], video.timeline.seconds[rows])
     motion = None if video.motion is None else video.motion[rows]
@@ -176,22 +189,3 @@ def with_features(bags: Sequence[Bag], features: Mapping[str, VideoFeatures]) ->
     for video_id, own in groupby(bags, key=lambda bag: bag.video.id):
         stored = features[video_id]
         yield from (sliced(stored, bag.rows) for bag in own)
-
-
-class BagFeatures(Sequence[VideoFeatures]):
-    """All the features of some bags, read only when they are asked for."""
-
-    def __init__(self, bags: Sequence[Bag], features: Mapping[str, VideoFeatures]) -> None:
-        self._bags, self._features = bags, features
-
-    def __len__(self) -> int:
-        return len(self._bags)
-
-    @overload
-    def __getitem__(self, number: int) -> VideoFeatures: ...
-    @overload
-    def __getitem__(self, number: slice) -> "BagFeatures": ...
-    def __getitem__(self, number: int | slice) -> "VideoFeatures | BagFeatures":
-        if isinstance(number, slice):
-            return BagFeatures(self._bags[number], self._features)
-        return next(with_features([self._bags[number]], self._features))

@@ -1,11 +1,12 @@
 """Turning held-out evidence into probabilities, and setting the threshold that keeps the promised rate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import special
 
+from ...data.timeline import Timeline
 from ..detection.events import EventConfig
 from ..detection.video_scores import VideoScores
 from ..evaluation.cases import Case
@@ -19,6 +20,7 @@ _MOST_ORDINARY_LOGIT, _LEAST_PEAK_LOGIT = -1.0, -1.5
 _LEAST_SLOPE = 0.1
 _MOST_ROWS_OF_A_VIDEO = 256
 _ORDINARY_QUANTILE = 0.95
+_MOST_SNIPPET_SECONDS = 5.0
 _MOST_EXCESS = 2.0
 _CONFIDENCE = 0.95
 
@@ -84,6 +86,12 @@ def _guessed_shares(evidence: np.ndarray, ordinary: float) -> np.ndarray:
     return shares
 
 
+def telling_hours(timelines: Iterable[Timeline]) -> float:
+    """Add up the footage that can vouch for a rate. A long segment averages away what would alarm."""
+    seconds = (np.diff(timeline.seconds, axis=1).clip(max=_MOST_SNIPPET_SECONDS) for timeline in timelines)
+    return sum(float(own.sum()) for own in seconds) / 3600
+
+
 def needed_hours(per_hour: float) -> float:
     """Return the least normal footage that can vouch for a rate, and infinity for a rate of 0.
 
@@ -110,5 +118,6 @@ def promised_threshold(normal: Sequence[VideoScores], config: EventConfig, per_h
     footage = NormalFootage(normal, config)
     if not footage.hours:
         return max(float(video.scores.max()) for video in normal)
-    _, (alarms,) = footage.sweep([(allowed_alarms(per_hour, footage.hours) + 0.5) / footage.hours])
+    allowed = allowed_alarms(per_hour, telling_hours(video.timeline for video in normal))
+    _, (alarms,) = footage.sweep([(allowed + 0.5) / footage.hours])
     return alarms.threshold

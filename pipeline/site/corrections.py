@@ -19,7 +19,7 @@ _LEAST_RADIUS = 0.04  # another device's rounding moves a unit feature by less
 _RADIUS_SHARE = 0.5
 _REACH = 1.5  # in radii
 _SLACK_LOGITS = 2.0  # for the same scene on another day, or under a model that has since learnt more
-_BELOW_LOGITS, _ABOVE_LOGITS = 1.5, 1.0
+_BELOW_LOGITS, _ABOVE_LOGITS = 3.0, 1.0
 _INCIDENT_FRACTION = 4
 _SNIPPETS_AT_ONCE = 1024
 
@@ -72,7 +72,7 @@ class Corrections:
 
     def overruled_by(self, newer: "Corrections") -> "Corrections":
         """Forget the snippets that have been marked again."""
-        gaps = distances(self.appearance, newer.appearance).min(axis=1, initial=np.inf)
+        gaps = _gaps(self.appearance, newer.appearance)
         return self[gaps > _LEAST_RADIUS]
 
 
@@ -107,8 +107,11 @@ def distances(appearance: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 def usual_distance(appearance: np.ndarray) -> float:
     """Measure how far apart two snippets of a video usually are."""
-    some = appearance[:: max(len(appearance) // 64, 1)]
-    return float(np.median(distances(some, some)))
+    return float(np.median(distances(_some(appearance), _some(appearance))))
+
+
+def _some(appearance: np.ndarray) -> np.ndarray:
+    return appearance[:: max(len(appearance) // 64, 1)]
 
 
 def remember_ordinary(
@@ -119,7 +122,7 @@ def remember_ordinary(
     rows = top_rows(logits, 1)[:_MOST_OF_A_STRETCH]
     rows = rows[: max(np.count_nonzero(logits > low), 1)]
     limit = max(logits.max() - low, 0) + _SLACK_LOGITS
-    radii, _ = _radii(appearance[rows], spread, incidents)
+    radii = _radii(_gaps(appearance[rows], incidents), spread)
     return Corrections(
         appearance[rows], radii, np.full(len(rows), -limit), np.full(len(rows), UNNAMED_COLUMN)
     )
@@ -130,15 +133,20 @@ def remember_incident(
     logits: np.ndarray,
     spread: float,
     ordinary: np.ndarray,
+    unmarked: np.ndarray,
     threshold_logit: float,
     column: int,
 ) -> Corrections:
     """Remember the snippets of an incident that differ from `ordinary` ones. Only the likeliest are raised.
 
     A mark often takes in some of the empty scene, and raising that would raise every night that follows.
+    So a snippet must also differ from most of those that are `unmarked` in its own video.
     """
     rows = top_rows(logits, 1)[:_MOST_OF_A_STRETCH]
-    radii, gaps = _radii(appearance[rows], spread, ordinary)
+    gaps = _gaps(appearance[rows], ordinary)
+    if len(unmarked):
+        gaps = np.minimum(gaps, np.median(distances(appearance[rows], _some(unmarked)), axis=1))
+    radii = _radii(gaps, spread)
     is_distinct = gaps > _REACH * _LEAST_RADIUS
     rows, radii, gaps = rows[is_distinct], radii[is_distinct], gaps[is_distinct]
     limits = np.zeros(len(rows))
@@ -147,7 +155,10 @@ def remember_incident(
     return Corrections(appearance[rows], radii, limits, np.full(len(rows), column))
 
 
-def _radii(appearance: np.ndarray, spread: float, opposites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Choose radii that stop short of any snippet of the other kind. Returns the gaps to those as well."""
-    gaps = distances(appearance, opposites).min(axis=1, initial=np.inf)
-    return (_RADIUS_SHARE * gaps.clip(max=spread)).clip(min=_LEAST_RADIUS), gaps
+def _gaps(appearance: np.ndarray, opposites: np.ndarray) -> np.ndarray:
+    return distances(appearance, opposites).min(axis=1, initial=np.inf)
+
+
+def _radii(gaps: np.ndarray, spread: float) -> np.ndarray:
+    """Choose radii that stop short of the snippets of the other kind, which are `gaps` away."""
+    return (_RADIUS_SHARE * gaps.clip(max=spread)).clip(min=_LEAST_RADIUS)

@@ -10,8 +10,6 @@ from ...data.datasets.splits import cross_validation_folds
 from ...data.datasets.video import Video
 from ...data.errors import InputError
 
-_LONG_SECONDS = 120.0
-
 
 @dataclass(frozen=True)
 class Folds:
@@ -21,12 +19,12 @@ class Folds:
     of_video: dict[str, int]
     holds_out_incidents: bool
     """Whether every fold has both kinds of video, so that what is learnt from incidents can be checked."""
-    cut_from_seconds: float = np.inf
-    """A normal video of this length is cut into a piece for each fold."""
+    cuts_normal_videos: bool = False
+    """Whether they are so few that each is cut into a piece for every fold."""
 
-    def pieces(self, video: Video, snippet_count: int, seconds: float) -> list[tuple[slice, int | None]]:
+    def pieces(self, video: Video, snippet_count: int) -> list[tuple[slice, int | None]]:
         """List a video's snippets with their folds. One that is never trained on is in none."""
-        if video.labels or video.id not in self.of_video or seconds < self.cut_from_seconds:
+        if video.labels or video.id not in self.of_video or not self.cuts_normal_videos:
             return [(slice(0, snippet_count), self.of_video.get(video.id))]
         edges = (np.arange(self.count + 1) * snippet_count // self.count).tolist()
         return [(slice(*edges[fold : fold + 2]), fold) for fold in range(self.count) if np.diff(edges)[fold]]
@@ -53,5 +51,4 @@ def deal(videos: Sequence[Video], most: int, seed: int) -> Folds:
     count = min(len(incident_groups), most) if holds_out_incidents else most
     of_video = {video.id: incident_groups.index(video.group or video.id) % count for video in anomalous}
     of_video |= {video.id: number % count for number, video in enumerate(normal)}
-    # A long video may be all that there is of its camera, and would then be judged without knowing it.
-    return Folds(count, of_video, holds_out_incidents, 0 if len(normal) < count else _LONG_SECONDS)
+    return Folds(count, of_video, holds_out_incidents, cuts_normal_videos=len(normal) < count)

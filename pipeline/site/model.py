@@ -24,21 +24,29 @@ Signals = dict[str, np.ndarray]
 """What each source says of a video, (snippets,). `LEARNT` is what the probes add."""
 
 
+class Flags(BaseModel):
+    """Lets either the weighted sum or a departure from the usual raise an alarm, by passing its level."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    departures: tuple[str, ...]
+    described_level: float
+    departure_level: float
+
+
 class Formula(BaseModel):
     """How signals add up to evidence, and evidence becomes log odds."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     weights: dict[str, float]
-    alarm_levels: tuple[float, float] | None = None
-    """If set, either of two things raises an alarm: the weighted sum, or a departure from the usual, when
-    it passes its level here. That is for a site with no incidents to learn their weights from."""
+    flags: Flags | None = None
     slope: float = 1.0
     offset: float = 0.0
 
     @property
     def uses_departures(self) -> bool:
-        return self.alarm_levels is not None or any(name in self.weights for name in DEPARTURES)
+        return self.flags is not None or any(name in self.weights for name in DEPARTURES)
 
     def weighted_sum(self, signals: Signals) -> np.ndarray:
         """Add up the weighted signals, (snippets,)."""
@@ -47,31 +55,32 @@ class Formula(BaseModel):
 
     def evidence(self, signals: Signals) -> np.ndarray:
         """Compute each snippet's evidence of an incident, (snippets,)."""
-        if self.alarm_levels is None:
+        if self.flags is None:
             return self.weighted_sum(signals) + signals[LEARNT]
         return np.logaddexp(*self._either(signals)) / FLAG_SHARPNESS + signals[LEARNT]
 
     def departure_shares(self, signals: Signals) -> np.ndarray:
         """Say how much of each snippet's evidence is a departure that no class describes, (snippets,)."""
-        if self.alarm_levels is None:
+        if self.flags is None:
             return np.zeros(len(signals[LEARNT]))
         described, departed = self._either(signals)
         # A described incident departs from the usual too, and keeps its name.
         return special.expit(np.minimum(departed, 0) - described)
 
     def _either(self, signals: Signals) -> tuple[np.ndarray, np.ndarray]:
-        assert self.alarm_levels
-        described = self.weighted_sum(signals) - (self.alarm_levels[0] if self.weights else np.inf)
-        return FLAG_SHARPNESS * described, FLAG_SHARPNESS * (departure(signals) - self.alarm_levels[1])
+        assert self.flags
+        described = self.weighted_sum(signals) - (self.flags.described_level if self.weights else np.inf)
+        departed = departure(signals, self.flags.departures) - self.flags.departure_level
+        return FLAG_SHARPNESS * described, FLAG_SHARPNESS * departed
 
     def logits(self, evidence: np.ndarray) -> np.ndarray:
         """Turn evidence into calibrated log odds."""
         return self.slope * evidence + self.offset
 
 
-def departure(signals: Signals) -> np.ndarray:
+def departure(signals: Signals, names: Sequence[str] = DEPARTURES) -> np.ndarray:
     """Say how far each snippet is from its camera's usual picture, in standard deviations, (snippets,)."""
-    return np.max([signals[name] for name in DEPARTURES if name in signals], axis=0)
+    return np.max([signals[name] for name in names if name in signals], axis=0)
 
 
 class DescriptionSettings(BaseModel):
@@ -123,6 +132,12 @@ class SiteModel:
     def unnamed_column(self) -> int | None:
         """The place among the anomalies of a class such as `anomaly`, if there is one."""
         return next((column for column, name in enumerate(self.classes[1:]) if is_unnamed(name)), None)
+
+    @property
+    def signal_names(self) -> list[str]:
+        """Everything that counts towards a score."""
+        flagged = self.formula.flags.departures if self.formula.flags else ()
+        return list(dict.fromkeys([*self.formula.weights, *flagged, *(probe.kind for probe in self.probes)]))
 
     def column_of(self, name: str) -> int | None:
         """Return a class's place among the anomalies. One that the run lacks counts as unnamed."""

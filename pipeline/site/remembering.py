@@ -112,7 +112,15 @@ class _Memory:
                 column = self._scorer.model.column_of(review.label) if review.label else None
                 column = UNNAMED_COLUMN if column is None else column
                 parts.append(
-                    remember_incident(appearance[rows], logits[rows], spread, self._ordinary, level, column)
+                    remember_incident(
+                        appearance[rows],
+                        logits[rows],
+                        spread,
+                        self._ordinary,
+                        appearance[~is_incident],
+                        level,
+                        column,
+                    )
                 )
                 continue
             rows = np.arange(len(timeline))[rows_of(review, timeline, _MARGIN_SECONDS)]

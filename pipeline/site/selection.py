@@ -20,7 +20,8 @@ _PENALTIES = {MOTION_PROBE: (10.0, 1.0, 0.1), FEATURE_PROBE: (2.0, 0.4, 0.1, 0.0
 _BLIND_PENALTIES = _PENALTIES[FEATURE_PROBE][1:]
 _DEPARTURE_WEIGHTS = (0.25, 0.5, 1.0, 2.0)
 _LEAST_GAIN = 0.01  # what hardly changes any score has hardly any standard error either
-_LEAST_LOSS = 0.02
+_LEAST_LOSS = 0.002
+_MANY_INCIDENTS = 10
 _SMALL_LOSS = 0.1
 
 Trials = Iterable[tuple[str, Candidate]]
@@ -56,11 +57,13 @@ class Selector:
         best = start
         if may_reweigh and {DESCRIPTIONS, HEAD} <= start.formula.weights.keys():
             best = self._best(best, self._head_mixes(start), stops=False)
-        for name in DEPARTURES:
-            if name in allowed and may_reweigh:
-                best = self._best(best, self._with_departure(best, name))
         if not self._can_learn():
             return best
+        if may_reweigh and best.formula.flags:
+            best = self._flagged_or_not(best)
+        for name in DEPARTURES:
+            if name in allowed and may_reweigh and not best.formula.flags:
+                best = self._best(best, self._with_departure(best, name))
         for kind in (MOTION_PROBE, FEATURE_PROBE):
             if kind in allowed:
                 best = self._best(
@@ -92,7 +95,8 @@ class Selector:
         for number, (name, candidate) in enumerate(trials):
             measure = self.judge.measure(candidate)
             if is_first_gentle and number == 0:
-                is_kept = not self._is_clearly_better(best_measure, measure, _LEAST_LOSS)
+                gain, resampled = self.judge.gain(measure, best_measure)
+                is_kept = gain > -_LEAST_LOSS or bool(np.quantile(resampled, 0.975) >= 0)
             else:
                 is_kept = self._is_clearly_better(measure, best_measure)
             self.on_trial(name, measure, is_kept)
@@ -104,13 +108,24 @@ class Selector:
             last = measure
         return best
 
-    def _is_clearly_better(self, measure: Measure, best: Measure, least_gain: float = _LEAST_GAIN) -> bool:
+    def _is_clearly_better(self, measure: Measure, best: Measure) -> bool:
         gain, resampled = self.judge.gain(measure, best)
-        if gain > max(self.config.site.noise_margin * resampled.std(), least_gain):
+        if gain > max(self.config.site.noise_margin * resampled.std(), _LEAST_GAIN):
             return True
         # Where every video is told apart already, only a wider gap can show.
         is_at_ceiling = gain >= 0 and best.draws["video_auc"][0] == 1 and best.loss > _SMALL_LOSS
         return bool(is_at_ceiling) and measure.loss < self.config.selection.loss_ratio * best.loss
+
+    def _flagged_or_not(self, flagged: Candidate) -> Candidate:
+        """Stop flagging departures if the incidents are found better without. A few must show it clearly."""
+        plain = replace(flagged, formula=flagged.formula.model_copy(update={"flags": None}))
+        measure, before = self.judge.measure(plain), self.judge.measure(flagged)
+        has_many = sum(bag.is_anomalous for bag in self.judge.bags) >= _MANY_INCIDENTS
+        is_kept = (
+            self.judge.gain(measure, before)[0] >= 0 if has_many else self._is_clearly_better(measure, before)
+        )
+        self.on_trial("without flagging departures", measure, is_kept)
+        return plain if is_kept else flagged
 
     def _head_mixes(self, start: Candidate) -> Iterator[tuple[str, Candidate]]:
         for descriptions, head in _HEAD_MIXES[1:]:

@@ -14,6 +14,8 @@ from .naming import renamed, whole_pictures
 from .probes import Probe, probe_inputs
 from .usual import Usual
 
+KNOWN = "known"
+"""The cue that says, from 0 to 1, whether a snippet is of a camera that has been learnt."""
 SMOOTHING_SECONDS = 1.0
 _LEAST_SCORE = 1e-7  # a head's float32 scores tell no more apart near 1
 
@@ -40,7 +42,7 @@ def probe_cue(probes: Sequence[Probe], features: np.ndarray, motion: np.ndarray 
 def departure_cues(usual: Usual, features: np.ndarray, motion: np.ndarray | None) -> Cues:
     """Say how far each snippet is from what is usual, and where, if motion tells."""
     found = usual.departures(features, motion)
-    cues = {UNUSUAL_APPEARANCE: found["appearance"], "known": found["known"]}
+    cues = {UNUSUAL_APPEARANCE: found["appearance"], KNOWN: found["known"]}
     return cues | {UNUSUAL_MOTION: found["motion"], "box": found["box"]} if "motion" in found else cues
 
 

@@ -15,7 +15,7 @@ from ..run.loading import finished
 from ..run.record import WEIGHTS_FILE, Outcome, RunRecord, load_site
 from ..site.model import HEAD, Formula, SiteModel
 
-_OF_SCORING = ("head", "max_steps", "best_crop", "events", "false_alarms_per_hour")
+_OF_SCORING = ("head", "max_steps", "best_crop", "events", "false_alarms_per_hour", "site")
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class EarlierRun:
         record.init_sha256 = file_sha256(self.path / WEIGHTS_FILE)
         record.inherited = self._unlisted(before.inherited | before.train | before.val, record)
         record.reviewed |= self._unlisted(before.reviewed, record)
+        record.earlier_review_count = before.earlier_review_count + len(before.reviews)
         if before.has_head:
             record.has_head, record.text_temperature = True, before.text_temperature
             record.head_class_count = before.head_class_count or len(before.classes)

@@ -127,7 +127,9 @@ class Fitting:
             head = cast(Head, kept.model["head"])
             outcome, site = self._outcome_of_head(frozen, kept), None
             if footage:
-                site = self._site_stage.fit_beside_new_head(replace(footage, head=head_scorer(head, record)))
+                site = self._site_stage.fit_beside_new_head(
+                    replace(footage, head=head_scorer(head, record)), is_finetuned=kept is tuned
+                )
                 untrained = site.outcome.untrained_validation or outcome.untrained_validation
                 outcome = site.outcome.model_copy(
                     update={"epoch": outcome.epoch, "untrained_validation": untrained}

@@ -137,7 +137,7 @@ def train(
     runtime = Runtime(None, device, decoder, progress and ranks.leads)
     recipe_options = {"crops": crops, "stride_seconds": stride_seconds, "fast": fast}
     source = _feature_source(stored, cache, recipe, recipe_options, weights, runtime, earlier)
-    if begun := ranks.from_lead(lambda: begun_run(run)):
+    if begun := begun_run(run):
         settings = as_begun(settings, begun.config)
     settings = with_parts_chosen(settings, videos, earlier, aligned=source.aligned, has_reviews=bool(marks))
     split = split_videos(videos, name, settings, reviewed)

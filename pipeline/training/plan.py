@@ -9,13 +9,12 @@ from ...data.datasets.classes import ClassesLike, describe, read_classes, shippe
 from ...data.datasets.description_files import Descriptions, read_descriptions
 from ...data.datasets.labels import ANOMALY, NORMAL, class_key
 from ...data.datasets.reviews import Review
-from ...data.datasets.splits import marked_split, require_both_kinds, require_normal, training_split
+from ...data.datasets.splits import hold_out, marked_split, require_both_kinds, require_normal, training_split
 from ...data.datasets.video import Video, class_names
 from ...data.errors import InputError, some_of
 from ...data.files.atomic import PathLike
 from ..evaluation.cases import is_unnamed
 from ..run.config import TrainConfig
-from ..site.folds import grouped_folds
 from .earlier import EarlierRun
 
 log = logging.getLogger(__name__)
@@ -38,14 +37,15 @@ class Split:
 
     def keeping(self, usable: Callable[[list[Video]], list[Video]]) -> "Split":
         """Keep the usable videos of each part, and refuse if one then lacks a kind that it needs."""
+        kept = {video.id for video in usable(self.videos)}
         train, val, reviewed = (
-            usable(part) if part else [] for part in (self.train, self.val, self.reviewed)
+            [video for video in part if video.id in kept] for part in (self.train, self.val, self.reviewed)
         )
         if self.trains_head:
             require_both_kinds(train, self.dataset_name, "readable training")
             if val:
                 require_both_kinds(val, self.dataset_name, "readable validation")
-        elif train:
+        elif self.train:
             require_normal(train, self.dataset_name, "readable training")
         return replace(self, train=train, val=val, reviewed=reviewed)
 
@@ -105,12 +105,19 @@ def with_parts_chosen(
         train_head = False
     elif train_head is None:
         is_worth_it = not aligned or len(usable) >= settings.site.head_videos
-        train_head = asks_for_head or (is_worth_it and not earlier and _can_validate(usable))
+        train_head = asks_for_head or (is_worth_it and not earlier and _can_hold_out(usable, settings))
     return settings.model_copy(update={"site_model": site_model, "train_head": train_head})
 
 
-def _can_validate(videos: Sequence[Video]) -> bool:
-    return any(video.split == "val" for video in videos) or bool(grouped_folds(videos, 2, 0))
+def _can_hold_out(videos: Sequence[Video], settings: TrainConfig) -> bool:
+    """Say whether there are validation videos for a head. A site model needs fewer."""
+    if any(video.split == "val" for video in videos) and not settings.train_on_val:
+        return True
+    try:
+        hold_out(list(videos), "", settings.val_fraction, settings.seed)
+    except InputError:
+        return False
+    return True
 
 
 def split_videos(

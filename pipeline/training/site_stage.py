@@ -10,11 +10,12 @@ from ...data.store.spec import JoinedSpec
 from ..detection.scorers.zero_shot import THRESHOLD
 from ..detection.texts import embed_banks
 from ..features import FeatureSource
-from ..run.record import Outcome, RunRecord
+from ..run.record import RunRecord
 from ..site.bags import LabelledFootage
-from ..site.fitting import Earlier, SiteFit, SiteFitting
 from ..site.judging import Measure
+from ..site.learning import SiteFit, SiteLearner
 from ..site.model import DEPARTURES, DESCRIPTIONS, Described, DescriptionSettings, Formula, SiteModel
+from ..site.scales import Baseline
 from ..site.selection import DESCRIPTIONS_WEIGHT, first_weights
 from .curves import Curves, EpochLog
 from .earlier import EarlierRun
@@ -33,7 +34,7 @@ class SiteStage:
     source: FeatureSource
     earlier: EarlierRun | None
 
-    def fit_beside_new_head(self, footage: LabelledFootage) -> SiteFit:
+    def fit_beside_new_head(self, footage: LabelledFootage, *, is_finetuned: bool) -> SiteFit:
         """Fit a model to a head that has just been trained, and so takes the place of probes."""
         allowed: set[str] = set()
         if self.record.config.head_class.needs_texts:  # the others were chosen as a method of their own
@@ -41,16 +42,26 @@ class SiteStage:
             allowed = {DESCRIPTIONS, *(DEPARTURES if has_motion else ())} & set(
                 self.record.config.site.signals
             )
-        if self.earlier:
+        start = self._fresh(DESCRIPTIONS in allowed, has_head=True)
+        if self.earlier and self.earlier.record.has_head:
             footage = _without_seen(footage, self.earlier.seen_ids(self.record))
-        return self._fit(footage, self._fresh(DESCRIPTIONS in allowed, has_head=True), allowed, None, [])
+        if self.earlier and self.earlier.site.probes:
+            log.warning(
+                "%s: the head takes the place of its probes, so give it their videos too", self.earlier.path
+            )
+        if self.earlier and start.corrections and is_finetuned:
+            log.warning(
+                "%s: its corrections do not fit a new backbone; give their --reviews again", self.earlier.path
+            )
+            start = replace(start, corrections=None)
+        return self._fit(footage, start, allowed, None, [])
 
     def fit(self, footage: LabelledFootage, curves: Curves) -> SiteFit:
         """Fit a model without training a head. Each thing that is tried is logged as an epoch would be."""
         allowed = set(self.record.config.site.signals)
-        start, earlier = self._start(footage, DESCRIPTIONS in allowed)
+        start, baseline = self._start(footage, DESCRIPTIONS in allowed)
         trials: list[EpochLog] = []
-        fit = self._fit(footage, start, allowed, earlier, trials)
+        fit = self._fit(footage, start, allowed, baseline, trials)
         for count in range(1, len(trials) + 1):
             curves.update(FrozenStage.name, trials[:count])
             if count > 1:
@@ -64,7 +75,7 @@ class SiteStage:
         footage: LabelledFootage,
         start: SiteModel,
         allowed: Collection[str],
-        earlier: Earlier | None,
+        baseline: Baseline | None,
         trials: list[EpochLog],
     ) -> SiteFit:
         def note(name: str, measure: Measure | None, is_kept: bool) -> None:
@@ -74,37 +85,36 @@ class SiteStage:
             )
 
         progress = self.source.runtime.progress
-        return SiteFitting(footage, start, allowed, self.record.config, earlier, progress).fit(note)
+        return SiteLearner(footage, start, allowed, self.record.config, baseline, progress).fit(note)
 
-    def _start(self, footage: LabelledFootage, uses_descriptions: bool) -> tuple[SiteModel, Earlier | None]:
+    def _start(self, footage: LabelledFootage, uses_descriptions: bool) -> tuple[SiteModel, Baseline | None]:
         """Return the model to add to, and what is known of it if it has a threshold already."""
-        if self.earlier is None:
-            fresh = self._fresh(uses_descriptions, has_head=False)
-            if footage.train:
-                return fresh, None
-            # Reviews alone correct the scorer without a model, which keeps its scale and its threshold.
-            unmeasured = Outcome(
-                epoch=0,
-                validation={},
-                untrained_validation={},
-                threshold=THRESHOLD,
-                false_alarms_per_hour=0,
-                normal_hours=0,
-            )
-            formula = fresh.formula.model_copy(update={"slope": 1 / DESCRIPTIONS_WEIGHT})
-            return replace(fresh, formula=formula), Earlier(
-                unmeasured, self.record.config.false_alarms_per_hour, ()
-            )
+        earlier, record = self.earlier, self.record
+        if earlier and (
+            record.inherited or record.has_head or record.earlier_review_count or not footage.train
+        ):
+            return self._continued(earlier)
+        # Any earlier run knew nothing that is not here, and its videos can be held out only from a new model.
+        fresh = self._fresh(uses_descriptions, has_head=False)
+        if footage.train:
+            return fresh, None
+        # Reviews alone correct the scorer without a model, which keeps its scale and its threshold.
+        formula = fresh.formula.model_copy(update={"slope": 1 / DESCRIPTIONS_WEIGHT})
+        return replace(fresh, formula=formula), Baseline(THRESHOLD, record.config.false_alarms_per_hour)
 
-        before, seen = self.earlier.site, self.earlier.seen_ids(self.record)
-        has_new_videos = len(seen) < len(footage.train) + len(footage.val)
-        if has_new_videos and not self.record.inherited and not self.record.has_head:
-            return self._fresh(uses_descriptions, has_head=False), None  # all that it knew is here, and more
+    def _continued(self, earlier: EarlierRun) -> tuple[SiteModel, Baseline]:
+        before, outcome = earlier.site, earlier.outcome
         described = before.described and self._described()
-        if described and before.described and described.settings != before.described.settings:
-            seen = set()  # a new class may raise false alarms in any footage
-        start = replace(before, classes=list(self.record.classes), described=described)
-        return start, Earlier(self.earlier.outcome, self.earlier.record.config.false_alarms_per_hour, seen)
+        baseline = Baseline(
+            outcome.threshold,
+            earlier.record.config.false_alarms_per_hour,
+            outcome.normal_hours,
+            false_alarms=outcome.false_alarms_per_hour * outcome.normal_hours,
+            seen=earlier.seen_ids(self.record),
+            probe_count=len(before.probes),
+            has_new_classes=described is not before.described,
+        )
+        return replace(before, classes=list(self.record.classes), described=described), baseline
 
     def _fresh(self, uses_descriptions: bool, *, has_head: bool) -> SiteModel:
         described = self._described() if uses_descriptions and self.source.aligned else None

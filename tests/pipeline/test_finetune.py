@@ -140,7 +140,7 @@ def test_only_a_gain_over_the_frozen_model_counts():
 @pytest.mark.parametrize(
     ("owner", "name", "stop_at", "total"),
     [
-        (FrozenStage, "backward", 2, 5),
+        (FrozenStage, "backward", 2, 13),
         (finetuning.FinetuneStage, "backward", 2, 5),
         (finetuning.FinetuneStage, "backward", 3, 5),
         (finetuning.FinetuneStage, "validate", 2, 4),
@@ -150,7 +150,7 @@ def test_only_a_gain_over_the_frozen_model_counts():
 def test_a_run_stopped_anywhere_resumes_to_the_same_result(
     tuned, videos, tiny, tmp_path, monkeypatch, owner, name, stop_at, total
 ):
-    """The head takes 4 steps, and then the backbone 2 steps an epoch and 3 validations."""
+    """Three heads take 4 steps each, and then the backbone 2 steps an epoch and 3 validations."""
     method, calls = getattr(owner, name), []
 
     def stopping(*arguments):

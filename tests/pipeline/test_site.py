@@ -28,6 +28,7 @@ from lasvad.pipeline.evaluation.protocols import PROTOCOLS
 from lasvad.pipeline.experiments.rows import plan_rows
 from lasvad.pipeline.live.causal import Replay
 from lasvad.pipeline.site.calibration import fit_calibration, needed_hours, promised_threshold
+from lasvad.pipeline.site.departures import HeldOutUsual
 from lasvad.pipeline.site.folds import deal
 
 SNIPPET_SECONDS = 16 / 25
@@ -152,6 +153,33 @@ def test_one_normal_video_is_enough(site, tmp_path):
     videos, store, fit = site
     fit(videos["normal"][:1], tmp_path, classes="fire")
     assert labels_of(tmp_path, store, [videos["later"][0], videos["spill"][0]]) == [[], ["anomaly"]]
+
+
+def test_cameras_with_one_video_each_are_judged_by_their_own_other_parts():
+    stored = {f"{camera}": filmed(f"{camera}", camera, camera=camera) for camera in range(6)}
+    usual = HeldOutUsual(None, list(stored), stored)
+    cues = usual.cues(stored["0"])
+    assert cues["known"].min() == 1
+    assert cues["unusual_appearance"].std() > 0.1
+    assert usual.whole.departures(stored["0"].features, stored["0"].motion)["appearance"].max() < -1
+
+
+def test_a_few_incidents_do_not_end_the_flagging_of_departures(site, tmp_path):
+    videos, store, fit = site
+    fit(videos["normal"] + videos["spill"][:2], tmp_path)
+    assert all(events_of(tmp_path, store, videos["runner"] + videos["spill"]))
+
+
+def test_going_on_counts_and_judges_only_what_is_new(site, from_incidents, tmp_path):
+    videos, _, fit = site
+    dataset, first, _ = from_incidents
+    more = fit(dataset[1:], tmp_path / "more", init=first.run, classes="flood").outcome
+    assert (more.validation, more.normal_hours) == ({}, first.outcome.normal_hours)
+    assert more.threshold >= first.outcome.threshold - 1e-9
+    with pytest.raises(
+        InputError, match=r"false_alarms_per_hour is 1, not 3, but there are only 38\.4 seconds"
+    ):
+        fit(videos["later"][:1], tmp_path / "strict", init=first.run, config={"false_alarms_per_hour": 1})
 
 
 def test_one_incident_is_too_few_to_learn_from_but_is_not_refused(site, tmp_path):
@@ -300,6 +328,15 @@ def test_a_mark_on_an_empty_scene_does_not_raise_every_night(site, tmp_path, tin
     )
     assert events_of(training.run, own, nights[2:]) == [[]]
     assert "0 of 1 incidents found" in summaries.training(training)
+    train(
+        unlabelled(nights[1:2]),
+        tmp_path / "on",
+        store=own,
+        weights=tiny["weights"],
+        reviews=reviews,
+        init=training.run,
+    )
+    assert events_of(tmp_path / "on", own, nights[2:]) == [[]]
 
 
 def test_reviews_alone_correct_the_scorer_without_a_model(site, tmp_path, tiny):
@@ -388,7 +425,7 @@ def test_folds_keep_a_groups_incidents_together_and_leave_both_kinds_to_learn_fr
         for n, (anomalous, group) in enumerate(rows)
     ]
     folds = deal(videos, 5, seed=0)
-    pieces = {video: folds.pieces(video, 20, seconds=10) for video in videos}
+    pieces = {video: folds.pieces(video, 20) for video in videos}
     assert all(sum(rows.stop - rows.start for rows, _ in own) == 20 for own in pieces.values())
 
     def folds_of(is_wanted):
@@ -403,11 +440,14 @@ def test_folds_keep_a_groups_incidents_together_and_leave_both_kinds_to_learn_fr
 
 @pytest.mark.parametrize("hours", [needed_hours(3), 2, 10])
 def test_new_footage_rarely_has_twice_the_promised_rate(hours):
-    """Each minute is a video with one score, so the true rate at a threshold is known."""
-    random, timeline = np.random.default_rng(0), Timeline.strided(np.array([0.0, 60.0]), 1)
+    """Each minute is a video with one peak, so the true rate at a threshold is known."""
+    random, timeline = np.random.default_rng(0), Timeline.strided(np.linspace(0, 60, 13), 1)
     rates = []
     for _ in range(40):
-        normal = [VideoScores("v", timeline, random.random(1), None) for _ in range(math.ceil(60 * hours))]
+        normal = [
+            VideoScores("v", timeline, random.random(1) * (np.arange(12) == 0), None)
+            for _ in range(math.ceil(60 * hours))
+        ]
         threshold = promised_threshold(normal, EventConfig(), 3)
         assert len(NormalFootage(normal, EventConfig()).false_alarms(threshold)) <= 3 * hours
         rates.append(60 * (1 - threshold))

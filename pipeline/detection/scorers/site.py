@@ -13,7 +13,7 @@ from scipy import special
 from ....data.timeline import Timeline
 from ...site.corrections import corrected
 from ...site.model import Signals, SiteModel, departure
-from ...site.signals import class_shares, read_signals, site_cues, source_shares
+from ...site.signals import KNOWN, class_shares, read_signals, site_cues, source_shares
 from ..events import EventConfig
 from ..video_scores import VideoScores, named_scores
 from .base import Cues, Scorer, Snippets
@@ -61,7 +61,7 @@ class SiteScorer(Scorer):
 
     def _score(self, cues: Cues, timeline: Timeline, head: VideoScores | None) -> VideoScores:
         model = self.model
-        if self.warns_of_new_cameras and len(timeline) > 1 and cues["known"].mean() < 0.5:
+        if self.warns_of_new_cameras and len(timeline) > 1 and cues[KNOWN].mean() < 0.5:
             self.warns_of_new_cameras = False
             log.warning(
                 "the run has not seen this camera, or not in this light, and cannot tell what is unusual "
