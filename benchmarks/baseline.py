@@ -56,7 +56,9 @@ def clip_inputs(frames: np.ndarray, recipe: Recipe) -> Tensor:
 def normalised_crops(frames: Tensor, recipe: Recipe) -> Tensor:
     """Map resized frames (frames, 3, H, W) to (frames * crops, 3, S, S), each frame's centre first."""
     size = recipe.crop_size
-    crops = [v2.center_crop(frames, [size, size])]
+    whole = round if recipe.centring == "round" else int
+    top, left = (whole((side - size) / 2) for side in frames.shape[2:])
+    crops = [v2.crop(frames, top, left, size, size)]
     if recipe.crops == 3:
         crops += [frames[..., :size], frames[..., -size:]]
     elif recipe.crops == 10:

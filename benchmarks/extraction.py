@@ -35,13 +35,13 @@ from lasvad.models.weights.checkpoints import first_line
 SMALL, LARGE = (320, 240), (1920, 1080)
 # name: recipe, crops, frame size, and (videos, frames each) for a GPU and for a CPU
 CASES = {
-    "default-240p": ("clip-whole", 3, SMALL, (80, 3000), (4, 120)),
-    "default-1080p": ("clip-whole", 3, LARGE, (32, 1000), (4, 120)),
-    "clip-240p": ("clip", 1, SMALL, (80, 3000), (4, 250)),
+    "default-240p": ("clip-whole", 3, SMALL, (80, 3000), (4, 250)),
+    "default-1080p": ("clip-whole", 3, LARGE, (32, 1000), (4, 250)),
+    "clip-240p": ("clip", 1, SMALL, (80, 3000), (4, 750)),
     "clip-240p-long": ("clip", 1, SMALL, (1, 240_000), (1, 2000)),
     "clip-240p-short": ("clip", 1, SMALL, (1500, 60), (32, 60)),
     "clip-240p-10-crops": ("clip", 10, SMALL, (32, 3000), (2, 96)),
-    "clip-1080p": ("clip", 1, LARGE, (32, 1000), (4, 250)),
+    "clip-1080p": ("clip", 1, LARGE, (32, 1000), (4, 500)),
     "clip-1080p-long": ("clip", 1, LARGE, (1, 32_000), (1, 2000)),
     "clip-1080p-short": ("clip", 1, LARGE, (300, 60), (32, 60)),
     "c3d-240p": ("c3d-snippets", 1, SMALL, (32, 2000), (4, 192)),

@@ -72,6 +72,7 @@ def _openvino(network: nn.Module, batch: Tensor, path: Path, threads: int, preci
         idle.append(request)
         return features
 
+    run(batch)  # if two threads make the first call together, they can deadlock
     return run
 
 
