@@ -164,7 +164,7 @@ def detections(result: Detections, folder: object, report: bool = True) -> str:
     lines = [line for video in videos[:_VIDEOS_SHOWN] for line in _detection_lines(video)]
     if not result.trained:
         lines.append(
-            "No --model: descriptions alone scored this. A model trained on your own videos does better."
+            "No --model: descriptions alone scored this. A model trained on your own videos can do better."
         )
     count = sum(len(video.events) for video in videos)
     noun = "event" if count == 1 else "events"

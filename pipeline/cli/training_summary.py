@@ -128,10 +128,9 @@ def _threshold(outcome: Outcome) -> list[str]:
     if hours and (more_hours or (more_hours is None and hours < 1)):
         # New footage passes the highest of these scores about once in as much time.
         lines.append(f"  That is little to go by: new footage may raise {rate + 1 / hours:,.0f} an hour.")
-    if more_hours:
-        lines.append(
-            f"  To keep the promised rate, add at least {wording.duration(more_hours)} of normal video."
-        )
+    if more_hours and outcome.site:
+        rate, length = outcome.site.promised_per_hour, wording.duration(more_hours)
+        lines.append(f"  To keep to {rate:g} false alarms an hour, add at least {length} of normal video.")
     return lines
 
 

@@ -83,8 +83,9 @@ class SiteOutcome(BaseModel):
     incidents: int
     incidents_found: int
     """At the threshold."""
+    promised_per_hour: float
     more_normal_hours: float | None
-    """How much more normal footage it would take to vouch for the false-alarm rate. None for a rate of 0."""
+    """How much more normal footage it would take to vouch for that rate. None for a rate of 0."""
     cameras: int
     """Of how many it knows what is usual."""
     reviews: Honoured | None

@@ -13,6 +13,7 @@ from ..evaluation.bootstrap import resample
 from ..evaluation.cases import Case, join
 from ..evaluation.metrics import Draws, figure, score_figures
 from ..evaluation.protocols import PROTOCOLS
+from ..evaluation.wording import FEW_VIDEOS
 from .bags import Bag
 from .model import Formula, Signals
 from .probes import Probe
@@ -79,6 +80,14 @@ class Judge:
         gains = after.mean_auc - before.mean_auc
         resampled = gains[self._bootstrap.columns]
         return float(gains[0]), resampled[np.isfinite(resampled)]
+
+    def gain_interval(self, after: Measure, before: Measure) -> list[float]:
+        """Bound the gain at 95%. Resamples of a few videos may all agree, so one more is allowed for."""
+        gain, resampled = self.gain(after, before)
+        low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+        rarer_count = min(sum(bag.is_anomalous == kind for bag in self.bags) for kind in (False, True))
+        reach = 1 / (rarer_count + 1) if rarer_count < FEW_VIDEOS else 0
+        return [min(low, gain - reach), max(high, gain + reach)]
 
 
 def has_both_kinds(bags: Sequence[Bag]) -> bool:

@@ -24,7 +24,7 @@ from .signals import KNOWN, class_shares
 from .usual import Usual
 
 _LEVEL_QUANTILE = 0.998
-_LEAST_ALARM_DEVIATIONS = 3.0
+_LEAST_ALARM_DEVIATIONS = 2.5
 _DESCRIBED_ALARM_LEVEL = 0.0  # where the scorer without a model raises its alarm
 _INCIDENTS_LOOKED_AT = 32
 
@@ -201,8 +201,8 @@ class SiteLearner:
             figures = after.figures
             if untrained := self._untrained(first):
                 before = judge.measure(untrained)
-                figures_before, (gain, resampled) = before.figures, judge.gain(after, before)
-                interval = np.quantile(resampled, [0.025, 0.975]).tolist()
+                figures_before, gain = before.figures, judge.gain(after, before)[0]
+                interval = judge.gain_interval(after, before)
         incidents, incidents_found = self._found(scaled, self._judged).sum(axis=0).tolist()
         needed = needed_hours(config.false_alarms_per_hour)
         site = SiteOutcome(
@@ -216,6 +216,7 @@ class SiteLearner:
             gain_interval=interval,
             incidents=incidents,
             incidents_found=incidents_found,
+            promised_per_hour=config.false_alarms_per_hour,
             more_normal_hours=max(needed - scaled.telling_hours, 0) if np.isfinite(needed) else None,
             cameras=model.usual.camera_count if model.usual else 0,
             reviews=count_honoured(self._scorer(model, scaled.threshold), footage)

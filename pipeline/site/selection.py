@@ -67,7 +67,9 @@ class Selector:
         for kind in (MOTION_PROBE, FEATURE_PROBE):
             if kind in allowed:
                 best = self._best(
-                    best, self._with_probe(best, kind, _PENALTIES[kind]), is_first_gentle=may_reweigh
+                    best,
+                    self._with_probe(best, kind, _PENALTIES[kind]),
+                    is_first_gentle=may_reweigh and self._has_many_incidents,
                 )
         if may_reweigh and FEATURE_PROBE in allowed and start.formula.weights.keys() == {DESCRIPTIONS}:
             # The descriptions of a class may be no help at all, as those made from a bare name often are.
@@ -75,6 +77,10 @@ class Selector:
             trials = self._with_probe(blind, FEATURE_PROBE, _BLIND_PENALTIES)
             best = self._best(best, ((f"{name}, without descriptions", each) for name, each in trials))
         return best
+
+    @property
+    def _has_many_incidents(self) -> bool:
+        return sum(bag.is_anomalous for bag in self.judge.bags) >= _MANY_INCIDENTS
 
     def _can_learn(self) -> bool:
         """Whether both kinds remain to learn from, whichever fold is held out."""
@@ -120,9 +126,10 @@ class Selector:
         """Stop flagging departures if the incidents are found better without. A few must show it clearly."""
         plain = replace(flagged, formula=flagged.formula.model_copy(update={"flags": None}))
         measure, before = self.judge.measure(plain), self.judge.measure(flagged)
-        has_many = sum(bag.is_anomalous for bag in self.judge.bags) >= _MANY_INCIDENTS
         is_kept = (
-            self.judge.gain(measure, before)[0] >= 0 if has_many else self._is_clearly_better(measure, before)
+            self.judge.gain(measure, before)[0] >= 0
+            if self._has_many_incidents
+            else self._is_clearly_better(measure, before)
         )
         self.on_trial("without flagging departures", measure, is_kept)
         return plain if is_kept else flagged

@@ -30,6 +30,7 @@ from ..run.leakage import SeenVideo, seen_videos
 from ..run.loading import run_source
 from ..run.record import FEATURES_FOLDER, Outcome, RunRecord
 from ..streams import JoinedSource, WeightsLike, only_weights, recorded_source
+from .borrowing import borrow_features
 from .curves import Epoch
 from .earlier import EarlierRun
 from .fitting import Fitting
@@ -125,7 +126,8 @@ def train(
     earlier = None if init is None else EarlierRun.read(Path(init), run)
     videos = read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
     videos = _in_area_of(earlier, videos)
-    marks, reviewed = read_reviews([Path(path) for path in listed_paths(reviews)], videos)
+    review_files = [Path(path) for path in listed_paths(reviews)]
+    marks, reviewed = read_reviews(review_files, videos)
     reviewed = _in_area_of(
         earlier, read_dataset(reviewed, fps=fps, region=region, ignore=ignore) if marks else []
     )
@@ -149,6 +151,10 @@ def train(
         if begun:
             require_same_areas(run, begun, _asked_areas(split.videos, stored))
             _require_same_request(run, begun, settings, chosen.descriptions, source, stored)
+        elif stored is None:
+            lenders = [earlier.path / FEATURES_FOLDER] if earlier else []
+            lenders += [source.cache_folder(path.parent, split.videos) for path in review_files]
+            ranks.from_lead(lambda: borrow_features(split.videos, source, lenders, cache))
         extraction, seen = _gather(source, split.videos, stored, cache, begun is not None, ranks)
         split = _readable_split(split, extraction, ranks)
         record = _new_record(settings, chosen.descriptions, split, source, extraction.store, seen)

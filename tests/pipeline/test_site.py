@@ -9,16 +9,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers.stores import labelled_store, video_features, write_store
+from helpers.videos import write_video
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from lasvad.data import InputError, Timeline, Video
+from lasvad.data import InputError, Store, Timeline, Video
 from lasvad.data.datasets.video import Interval
 from lasvad.data.store.motion import BRIGHTNESS, MOTION_SHAPE, SPEED
 from lasvad.extract import load_recipe
 from lasvad.extract.extractor import FeatureExtractor
-from lasvad.pipeline import Detector, evaluate, inspect, train
+from lasvad.pipeline import Detector, detect, evaluate, inspect, train
 from lasvad.pipeline.cli import summaries
 from lasvad.pipeline.detection.events import EventConfig
 from lasvad.pipeline.detection.video_scores import VideoScores
@@ -357,6 +358,25 @@ def test_a_false_alarm_that_is_added_as_a_normal_video_scores_low(site, tmp_path
     lookalike = replace(videos["spill"][7], labels=(), events=())
     fit([*videos["normal"], lookalike, *videos["spill"][:6]], tmp_path)
     assert next(Detector(tmp_path).score([store[lookalike.id]])).scores.max() <= 0.5
+
+
+def test_going_on_encodes_nothing_that_the_earlier_run_or_detect_has(tmp_path, tiny, monkeypatch):
+    for number, name in enumerate(["videos/normal/a", "videos/normal/b", "new/c"]):
+        write_video(tmp_path / f"{name}.mp4", 40 + number)
+    options = {"weights": tiny["weights"], "progress": False}
+    train(tmp_path / "videos", tmp_path / "first", recipe=tiny["recipe"], classes="fire", **options)
+    detect(tmp_path / "new", tmp_path / "out", model=tmp_path / "first", report=False, **options)
+    (tmp_path / "out/r.csv").write_text("video,path,start,end,verdict\nc.mp4,../new/c.mp4,0,1,false_alarm")
+    monkeypatch.setattr(FeatureExtractor, "load", lambda _: pytest.fail("the encoder was loaded"))
+    more = train(
+        tmp_path / "videos",
+        tmp_path / "second",
+        init=tmp_path / "first",
+        reviews=tmp_path / "out/r.csv",
+        **options,
+    )
+    assert more.outcome.site.reviews.false_alarms_gone == 1
+    assert sorted(Store(more.run / "features")) == ["c.mp4", "normal/a.mp4", "normal/b.mp4"]
 
 
 def test_a_run_goes_on_from_a_head(tmp_path, tiny):
