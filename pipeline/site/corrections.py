@@ -11,15 +11,16 @@ import numpy as np
 from .probes import top_rows
 from .usual_footage import appearances
 
-MOST_REMEMBERED = 4096
+MOST_REMEMBERED = 8192
 UNNAMED_COLUMN = -1
 
-_MOST_OF_A_STRETCH = 512
+_MOST_OF_A_STRETCH = 4096
 _LEAST_RADIUS = 0.04  # another device's rounding moves a unit feature by less
 _RADIUS_SHARE = 0.5
 _REACH = 1.5  # in radii
 _SLACK_LOGITS = 2.0  # for the same scene on another day, or under a model that has since learnt more
 _BELOW_LOGITS, _ABOVE_LOGITS = 3.0, 1.0
+_SURE_LOGITS = 0.1
 _INCIDENT_FRACTION = 4
 _SNIPPETS_AT_ONCE = 1024
 
@@ -70,6 +71,16 @@ class Corrections:
         """Say from 0 to 1 how surely each snippet is each remembered one, (snippets, remembered)."""
         return ((_REACH - distances(appearance, self.appearance) / self.radii) / (_REACH - 1)).clip(0, 1)
 
+    def without_doubles(self) -> "Corrections":
+        """Forget each snippet that an earlier one stands for, so that a still stretch takes little room."""
+        covers = distances(self.appearance, self.appearance) <= self.radii[:, None] / 2
+        covers &= np.abs(self.limits[:, None]) >= np.abs(self.limits)
+        is_kept = np.ones(len(self), bool)
+        for row in range(len(self)):
+            if is_kept[row]:
+                is_kept[row + 1 :] &= ~covers[row, row + 1 :]
+        return self[is_kept]
+
     def overruled_by(self, newer: "Corrections") -> "Corrections":
         """Forget the snippets that have been marked again."""
         gaps = _gaps(self.appearance, newer.appearance)
@@ -81,8 +92,9 @@ def corrected(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Move log odds, (snippets,), to the right side of the threshold, and name marked incidents."""
     low, high = target_logits(threshold_logit)
-    logits = logits - np.clip(logits - low, 0, cues["most_lowered"])
-    logits = logits + np.clip(high - logits, 0, cues["most_raised"])
+    # What is like both counts as a false alarm. No incident is remembered that is so near one.
+    raised = np.where(cues["most_lowered"] > 0, 0, np.clip(high - logits, 0, cues["most_raised"]))
+    logits = logits + raised - np.clip(logits - low, 0, cues["most_lowered"])
     if shares is not None:
         marked_share = cues["marked_share"][:, None]
         is_marked = np.arange(shares.shape[1]) == cues["marked_column"][:, None]
@@ -150,8 +162,9 @@ def remember_incident(
     is_distinct = gaps > _REACH * _LEAST_RADIUS
     rows, radii, gaps = rows[is_distinct], radii[is_distinct], gaps[is_distinct]
     limits = np.zeros(len(rows))
-    raised = top_rows(gaps, _INCIDENT_FRACTION)
-    limits[raised] = (target_logits(threshold_logit)[1] - logits[rows[raised]]).clip(0) + _SLACK_LOGITS
+    if logits.max() < threshold_logit + _SURE_LOGITS:  # one that is found already needs only its name
+        raised = top_rows(gaps, _INCIDENT_FRACTION)
+        limits[raised] = target_logits(threshold_logit)[1] - logits[rows[raised]] + _SLACK_LOGITS
     return Corrections(appearance[rows], radii, limits, np.full(len(rows), column))
 
 

@@ -38,8 +38,10 @@ def corrections_for(
     reviewed = [part for reviews in _by_video(footage.reviews) for part in memory.of_reviews(reviews)]
     parts = []
     if reviewed:
-        most = max(MOST_REMEMBERED // len(reviewed), 1)
-        parts.append(Corrections.joined([part[:most] for part in reviewed]))
+        reviewed = [part.without_doubles() for part in reviewed]
+        # Each mark's strongest snippets come first, so that only long marks lose any if room runs out.
+        ranks = np.concatenate([np.arange(len(part)) for part in reviewed])
+        parts.append(Corrections.joined(reviewed)[np.argsort(ranks, kind="stable")])
     if earlier:
         parts.append(earlier.overruled_by(parts[0]) if parts else earlier)
     if alarms := memory.of_normal_videos():

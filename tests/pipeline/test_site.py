@@ -29,8 +29,10 @@ from lasvad.pipeline.evaluation.protocols import PROTOCOLS
 from lasvad.pipeline.experiments.rows import plan_rows
 from lasvad.pipeline.live.causal import Replay
 from lasvad.pipeline.site.calibration import fit_calibration, needed_hours, promised_threshold
+from lasvad.pipeline.site.corrections import corrected, remember_ordinary, usual_distance
 from lasvad.pipeline.site.departures import HeldOutUsual
 from lasvad.pipeline.site.folds import deal
+from lasvad.pipeline.site.usual_footage import appearances
 
 SNIPPET_SECONDS = 16 / 25
 INCIDENT = slice(20, 30)
@@ -292,6 +294,19 @@ def test_marked_false_alarms_go_and_other_incidents_stay(site, from_normal, tmp_
             reviews=write_reviews(reviews, (marked, "false_alarm", "")),
             **options,
         )
+
+
+@given(st.integers(0, 1000), st.integers(1, 300), st.floats(-3, 3), st.sampled_from([0.001, 0.05, 1.0]))
+def test_no_snippet_of_a_false_alarm_stays_above_the_threshold(seed, length, threshold_logit, change):
+    random = np.random.default_rng(seed)
+    features = (1 + change * random.normal(size=(length, 2, 16))).astype(np.float32)
+    appearance, logits = appearances(features), random.normal(0, 4, length)
+    incidents = appearances(random.normal(size=(3, 2, 16)))
+    kept = remember_ordinary(appearance, logits, usual_distance(appearance), incidents, threshold_logit)
+    kept = kept.without_doubles()
+    assert corrected(logits, None, kept.cues(features), threshold_logit)[0].max() < threshold_logit - 2
+    assert not kept.cues(incidents.astype(np.float32))["most_lowered"].any()
+    assert change > 0.001 or len(kept) == 1
 
 
 def test_missed_incidents_are_learnt_and_kept_by_later_runs(site, tmp_path):
