@@ -33,8 +33,14 @@ def attend_with_gradients(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return scores.softmax(dim=3) @ value.contiguous()
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None) -> Tensor:
-    """Compute scaled dot-product attention on tensors shaped (batch, heads, tokens, head width)."""
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, scale: float | None = None, *, centre: bool = True
+) -> Tensor:
+    """Compute scaled dot-product attention on tensors shaped (batch, heads, tokens, head width).
+
+    What all keys share changes no softmax, but makes the scores large, and so their rounding coarse. With
+    `centre` it is taken off.
+    """
     batch, heads, count, width = query.shape
     if not _is_quicker_here(query, key, value):
         return functional.scaled_dot_product_attention(query, key, value, scale=scale)
@@ -42,13 +48,12 @@ def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None = None
     # Laid out so that joining the heads afterwards copies nothing.
     mixed = value.new_empty(batch, count, heads, value.shape[3]).transpose(1, 2)
     scores = query.new_empty(heads, count, key.shape[2])
-    # What all keys share changes no softmax, but it makes the scores large, and so their rounding coarse.
-    usual_keys = key[:, :, ::_KEY_SAMPLE_STEP].mean(dim=2, keepdim=True)
-    keys = key.new_empty(key.shape[1:])
     least, most = _SAFE_TOTALS
     for number in range(batch):  # one sample's scores stay in the cache
         queries, values = query[number].contiguous(), value[number].contiguous()
-        torch.sub(key[number], usual_keys[number], out=keys)
+        keys = key[number].contiguous()
+        if centre:
+            keys = keys - keys[:, ::_KEY_SAMPLE_STEP].mean(dim=1, keepdim=True)
         # A softmax first takes off each row's maximum, and takes twice as long. Few scores need that.
         shares = scores.baddbmm_(queries, keys.mT, beta=0, alpha=scale * math.log2(math.e)).exp2_()
         totals = shares.sum(dim=2, keepdim=True)

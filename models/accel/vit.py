@@ -60,7 +60,9 @@ def _centred(weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
 
 def normed_qkv(block: Weights) -> tuple[Tensor, Tensor]:
     """Return the weight and bias that give a block's queries, keys and values, with its norm folded in."""
-    return _after_norm(_pair(block, "ln_1"), block["attn.in_proj_weight"], block["attn.in_proj_bias"])
+    weight, bias = _after_norm(_pair(block, "ln_1"), block["attn.in_proj_weight"], block["attn.in_proj_bias"])
+    bias.view(3, -1)[1] = 0  # the keys' bias adds the same to every score, which the softmax ignores
+    return weight, bias
 
 
 def has_quick_gelu(block: Any) -> bool:
@@ -81,7 +83,7 @@ class Attention:
         qkv = self._qkv(normed).to(self._dtype).unflatten(2, (3, self._head_count, -1))
         query, key, value = qkv.permute(2, 0, 3, 1, 4)
         if mask is None:
-            gathered = attend(query, key, value)
+            gathered = attend(query, key, value, centre=False)  # `normed_qkv` has done enough
         else:
             gathered = functional.scaled_dot_product_attention(query, key, value, mask)
         return gathered.transpose(1, 2).flatten(2).to(normed.dtype)
@@ -96,7 +98,6 @@ class _ClassAttention:
     def __init__(self, weight: Tensor, bias: Tensor, head_count: int) -> None:
         self._query, key, self._value = weight.unflatten(0, (3, head_count, -1))  # (heads, head width, width)
         self._key = key / math.sqrt(key.shape[1])
-        # The keys' bias adds the same to every score, which the softmax ignores.
         self._query_bias, _, self._value_bias = bias.view(3, head_count, 1, -1)
 
     def __call__(self, normed: Tensor) -> Tensor:
