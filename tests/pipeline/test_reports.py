@@ -109,7 +109,8 @@ def test_detects_page_plays_seeks_and_keeps_names_as_text(footage, tmp_path, vis
 
     choose(tab, ODD_NAME)
     assert tab.text_content("#name") == ODD_NAME
-    assert set(tab.locator(".lane.event span, .lane.truth span").all_text_contents()) == {ODD_CLASS}
+    bars = set(tab.locator(".lane.event span, .lane.truth span").all_text_contents())
+    assert bars == {ODD_CLASS, f"{ODD_CLASS}, ground truth"}
     assert tab.get_attribute(".lane.truth span", "style") == "left:25%;width:25%"
     click_timeline(tab, 0.755)
     assert frame_on_screen(tab) == (75, pytest.approx(3.02, abs=0.02))
