@@ -104,7 +104,7 @@ def _paired(ours: np.ndarray, theirs: np.ndarray, causes: dict[str, str]) -> tup
     heads = [_unit(each[:_SEARCH_SNIPPETS].swapaxes(0, 1).copy()).swapaxes(0, 1) for each in (ours, theirs)]
     gaps = {}  # by offset, (our crops, their crops)
     for offset in _OFFSETS:
-        left, right = _shifted(*heads, offset)
+        left, right = _shifted(heads[0], heads[1], offset)
         if offset == 0 or len(left) > abs(offset):  # a row or two can agree by chance
             our_rows, their_rows = (each.swapaxes(0, 1).reshape(each.shape[1], -1) for each in (left, right))
             gaps[offset] = 1 - np.vecdot(our_rows[:, None], their_rows) / len(left)

@@ -78,7 +78,8 @@ class OwnAttention(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.scaled_dot_product_attention and _is_plain(args, kwargs):
             with torch.autocast("cpu", enabled=False):  # layers that stay in float32 attend in it too
-                return attend(*args[:3], kwargs.get("scale"))  # type: ignore[call-arg]
+                query, key, value = args
+                return attend(query, key, value, kwargs.get("scale"))
         return func(*args, **kwargs)
 
 
