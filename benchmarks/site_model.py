@@ -6,7 +6,7 @@ manifest.csv and its I3D features in i3d-32. Features that the stores lack are e
 
 import argparse
 import csv
-import resource
+import os
 import subprocess
 import sys
 import tempfile
@@ -77,8 +77,9 @@ def report_cost(bench: Bench) -> None:
     """The CPU time and peak memory of `lasvad train` on stored features."""
     manifest, store = bench.data / "ucf-sparse" / "manifest.csv", bench.stores / "ucf-sparse"
     command = ["-m", "lasvad.pipeline", "train", manifest, "-o", bench.folder(), "--store", store]
-    subprocess.run([sys.executable, *command, "--no-progress"], check=True)
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with subprocess.Popen([sys.executable, *command, "--no-progress"]) as process:
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+    assert process.returncode == 0
     print(f"{usage.ru_utime + usage.ru_stime:.0f} CPU seconds, {usage.ru_maxrss / 1e6:.1f} GB")
 
 
