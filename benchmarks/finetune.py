@@ -45,11 +45,15 @@ def main() -> None:
         print("| backbone steps | seconds | peak GB | on the GPU | test frame AUC |\n" + "|---" * 10 + "|")
         for seed in arguments.seeds:
             common = {"store": store, "head": head, "seed": seed}
-            frozen = train(videos, folder / f"frozen-{seed}", **common)
+            frozen = train(videos, folder / f"frozen-{seed}", config={"site_model": False}, **common)
             started = time.perf_counter()
             with PeakMemory() as peak:
                 tuned = train(
-                    videos, folder / f"tuned-{seed}", finetune=True, config={"backbone": backbone}, **common
+                    videos,
+                    folder / f"tuned-{seed}",
+                    finetune=True,
+                    config={"site_model": False, "backbone": backbone},
+                    **common,
                 )
             seconds, gpu_bytes = time.perf_counter() - started, torch.cuda.max_memory_reserved()
             tests = (

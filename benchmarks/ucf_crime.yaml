@@ -1,4 +1,4 @@
-# The rows of the UCF-Crime table in docs/results.md, for `lasvad experiment --rows`.
+# The ablations of both papers, for `lasvad experiment --rows` with `--set site_model=false`.
 LAS-VAD:
 TACnet: {head: tacnet}
 TACnet without motion input: {head: tacnet, tacnet.motion: false}
