@@ -115,7 +115,7 @@ def extract_command(as_json: bool, **options: Any) -> None:
 
 
 @lasvad.command("train")
-@shared.dataset
+@click.argument("dataset", type=shared.DATASET, required=False)
 @shared.output("RUN", "The run folder to create or resume.")
 @shared.store
 @shared.normal
@@ -138,7 +138,7 @@ def extract_command(as_json: bool, **options: Any) -> None:
 @shared.reporting
 def train_command(as_json: bool, **options: Any) -> None:
     """Train a detector. The same command again resumes it."""
-    options = _given(options)
+    options = {"dataset": None} | _given(options)
     if assignments := options.pop("set", None):
         from ..run.overrides import training_config
 

@@ -78,7 +78,7 @@ class Training:
 
 
 def train(
-    dataset: DatasetLike,
+    dataset: DatasetLike | None,
     output: PathLike,
     *,
     store: StoresLike | None = None,
@@ -113,6 +113,7 @@ def train(
     Test rows are never read. What to learn, and the alarm threshold, are chosen on held-out groups of videos.
     Normal videos alone are enough: the run then flags what is unusual for each camera, and any `classes`.
     `reviews` are files of marked false alarms and incidents, and `init` is a finished run to go on from.
+    With reviews, `dataset` may be None.
     Features come from `store`. Those that it lacks are extracted, by `recipe` if it is new or not given.
     A list of stores is joined, each a stream of the same videos.
     `region` zooms in on a part of the frame, and `ignore` blanks parts out.
@@ -120,13 +121,18 @@ def train(
     `on_epoch` is called with each epoch's losses and validation figures.
     Under `torchrun`, every process makes this call and they share the work.
     """
-    run, name = Path(output), dataset_name(dataset)
+    run, name = Path(output), "the reviews" if dataset is None else dataset_name(dataset)
     cache = run / FEATURES_FOLDER
     settings = _settings(config, preset, blocks, head=head, finetune=finetune, epochs=epochs, seed=seed)
     earlier = None if init is None else EarlierRun.read(Path(init), run)
-    videos = read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
-    videos = _in_area_of(earlier, videos)
     review_files = [Path(path) for path in listed_paths(reviews)]
+    videos = []
+    if dataset is not None:
+        videos = _in_area_of(
+            earlier, read_dataset(dataset, normal=normal, fps=fps, region=region, ignore=ignore)
+        )
+    elif not review_files:
+        raise InputError("there is nothing to train on; give a DATASET, or --reviews")
     marks, reviewed = read_reviews(review_files, videos)
     reviewed = _in_area_of(
         earlier, read_dataset(reviewed, fps=fps, region=region, ignore=ignore) if marks else []

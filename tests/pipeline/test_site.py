@@ -20,7 +20,7 @@ from lasvad.data.store.motion import BRIGHTNESS, MOTION_SHAPE, SPEED
 from lasvad.extract import load_recipe
 from lasvad.extract.extractor import FeatureExtractor
 from lasvad.pipeline import Detector, detect, evaluate, inspect, train
-from lasvad.pipeline.cli import summaries
+from lasvad.pipeline.cli import commands, summaries
 from lasvad.pipeline.detection.events import EventConfig
 from lasvad.pipeline.detection.video_scores import VideoScores
 from lasvad.pipeline.evaluation.cases import join
@@ -382,6 +382,7 @@ def test_going_on_encodes_nothing_that_the_earlier_run_or_detect_has(tmp_path, t
     train(tmp_path / "videos", tmp_path / "first", recipe=tiny["recipe"], classes="fire", **options)
     detect(tmp_path / "new", tmp_path / "out", model=tmp_path / "first", report=False, **options)
     (tmp_path / "out/r.csv").write_text("video,path,start,end,verdict\nc.mp4,../new/c.mp4,0,1,false_alarm")
+    monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr(FeatureExtractor, "load", lambda _: pytest.fail("the encoder was loaded"))
     more = train(
         tmp_path / "videos",
@@ -392,6 +393,12 @@ def test_going_on_encodes_nothing_that_the_earlier_run_or_detect_has(tmp_path, t
     )
     assert more.outcome.site.reviews.false_alarms_gone == 1
     assert sorted(Store(more.run / "features")) == ["c.mp4", "normal/a.mp4", "normal/b.mp4"]
+
+    command = ["train", "-o", tmp_path / "third", "--init", tmp_path / "first", "--weights", tiny["weights"]]
+    for reviews, status in (([], 2), (["--reviews", tmp_path / "out/r.csv"], 0)):
+        with pytest.raises(SystemExit, match=str(status)):
+            commands.main([*map(str, command + reviews)])
+    assert inspect(tmp_path / "third")["site"]["reviews"]["false_alarms_gone"] == 1
 
 
 def test_a_run_goes_on_from_a_head(tmp_path, tiny):
