@@ -1,5 +1,6 @@
 """Finding the files of a recorder's folder that hold footage that has not been read."""
 
+import math
 import os
 import stat
 import time
@@ -30,6 +31,10 @@ class Found:
         return f"{self.status.st_size} {self.status.st_mtime_ns}"
 
     @property
+    def inode(self) -> str:
+        return str(self.status.st_ino)
+
+    @property
     def order(self) -> tuple[float, str]:
         """Sorts files by the time in their names, or else by their last change."""
         named = time_in_name(self.path)
@@ -43,7 +48,9 @@ class Folder:
         self._path, self.recordings = path.absolute(), recordings
         self._found: dict[str, Found] = {}
         self._waiting_since: dict[str, float] = {}
+        self._grown_at: dict[str, float] = {}
         self._gone_since: dict[str, float] = {}
+        self._moved: list[Recording] = []  # whose names are gone, or have been given to other files
         self.changed_at = time.monotonic()
         """When a video last appeared or grew."""
 
@@ -55,6 +62,16 @@ class Folder:
         if any(found.name not in earlier or earlier[found.name].state != found.state for found in unread):
             self.changed_at = now
         self._waiting_since = {found.name: self._waiting_since.get(found.name, now) for found in unread}
+        self._grown_at = {
+            found.name: self._grown_at.get(found.name, -math.inf) if before.state == found.state else now
+            for found in unread
+            if (before := earlier.get(found.name))
+        }
+        self._moved = [
+            known
+            for name, known in self.recordings.items()
+            if name not in self._found or self._found[name].inode != known.inode
+        ]
         gone = self.recordings.keys() - self._found.keys()
         self._gone_since = {name: self._gone_since.get(name, now) for name in gone}
         return sorted(unread, key=lambda found: found.order)
@@ -81,19 +98,27 @@ class Folder:
 
     def is_ready(self, found: Found) -> bool:
         """Say whether a file has stopped changing, or has been growing for long enough to read a part."""
-        if abs(time.time() - found.status.st_mtime) >= _SETTLED_SECONDS:
+        now = time.monotonic()
+        # A network drive has its own clock, by which a file may look old while it grows.
+        still_seconds = now - self._grown_at.get(found.name, -math.inf)
+        if min(still_seconds, abs(time.time() - found.status.st_mtime)) >= _SETTLED_SECONDS:
             return True
-        waited_seconds = time.monotonic() - self._waiting_since[found.name]
+        waited_seconds = now - self._waiting_since[found.name]
         return waited_seconds >= _GROWING_SECONDS + found.status.st_size / _PASSED_BYTES_PER_SECOND
+
+    def note_tried(self, found: Found) -> None:
+        """Note that a file has just been opened, so that it waits anew if it goes on growing."""
+        self._waiting_since[found.name] = time.monotonic()
 
     def recognised(self, found: Found, first_packet_crc: int) -> Recording | None:
         """Return what has been read of a file, which may since have grown or been renamed."""
-        inode = str(found.status.st_ino)
-        gone = (self.recordings[name] for name in self._gone_since)
-        renamed = [known for known in gone if known.inode == inode or known.done_state == found.state]
+        renamed = [
+            each for each in self._moved if each.inode == found.inode or each.done_state == found.state
+        ]
         for known in [self.recordings.get(found.name), *renamed]:
             if known and known.first_packet_crc == first_packet_crc:  # else its name has been used again
-                return replace(known, name=found.name, inode=inode, done_state="")
+                done_state = found.state if known.done_state == found.state else ""
+                return replace(known, name=found.name, inode=found.inode, done_state=done_state)
         return None
 
     def forget_deleted(self) -> list[str]:

@@ -24,7 +24,7 @@ class Recording:
     """In Unix time."""
     done_seconds: float = 0.0
     done_state: str = ""
-    """Its size and the time of its last change, once it has been read to its end."""
+    """Its size and the time of its last change, once it has been read to its end. Empty while it is read."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ _SCAN_SHARE = 0.05  # of the time, at most, so a folder of very many files is lo
 _NAME_ERROR_SECONDS = 1.5  # a name gives its time only to the second
 _JOIN_SECONDS = 5.0
 _OFFLINE_SECONDS = 900.0
+_WITHHELD = "withheld"  # a `done_state` that no file has, so that the file still counts as unread
 
 
 class RecordingReader:
@@ -39,6 +40,7 @@ class RecordingReader:
         self._end_time: float | None = None  # of the latest footage, unless a gap has been sent since
         self._file_seconds = 60.0  # the latest file's length
         self._unfinished: Found | None = None
+        self._withheld: dict[str, int] = {}  # files that the drive refused, each with its `st_ctime_ns`
 
     def run(self) -> None:
         """Read each file that is ready, then look again."""
@@ -51,9 +53,18 @@ class RecordingReader:
                 self._outlet.send(Offline("its folder cannot be read"))
                 unread = []
             wait_seconds = max(_SCAN_SECONDS, (time.monotonic() - began) / _SCAN_SHARE)
+            # Such a file is tried again once it has been away, or its permissions have changed.
+            self._withheld = {
+                found.name: found.status.st_ctime_ns
+                for found in unread
+                if self._withheld.get(found.name) == found.status.st_ctime_ns
+            }
             for found in unread:
+                if found.name in self._withheld:
+                    continue
                 if self._once or self._folder.is_ready(found):
                     self._try(found, may_be_unfinished=found is unread[-1] and not self._once)
+                    self._folder.note_tried(found)
                 elif found.name not in self._folder.recordings:
                     break  # later files wait their turn
             if self._once:
@@ -82,7 +93,7 @@ class RecordingReader:
         """Read a file, or say why not. An MP4 cannot be opened until its recorder has finished it."""
         if may_be_unfinished and self._unfinished and self._unfinished.state == found.state:
             return
-        unknown = Recording(found.name, str(found.status.st_ino), 0, found.status.st_mtime)
+        unknown = Recording(found.name, found.inode, 0, found.status.st_mtime)
         known = self._folder.recordings.get(found.name, unknown)
         self._outlet.send(Opening(replace(known, done_state=found.state)))
         try:
@@ -93,7 +104,11 @@ class RecordingReader:
                 self._unfinished = found
                 return
             self._outlet.send(Unreadable(f"{found.path}: {getattr(error, 'strerror', None) or error}"))
-            self._finish(replace(known, done_state=found.state), -math.inf)
+            done_state = found.state
+            if isinstance(error, OSError):  # the fault is not in the footage, and may pass
+                self._withheld[found.name], done_state = found.status.st_ctime_ns, _WITHHELD
+            reached = self._folder.recordings.get(found.name, unknown)
+            self._finish(replace(reached, done_state=done_state), -math.inf)
 
     def _read(self, found: Found, container: InputContainer, stream: VideoStream) -> None:
         packets = _packets(container, stream)
@@ -103,24 +118,48 @@ class RecordingReader:
         crc = zlib.crc32(bytes(first))
         duration_seconds = (container.duration or 0) / av.time_base
         recording = self._folder.recognised(found, crc) or Recording(
-            found.name, str(found.status.st_ino), crc, self._start_time(found, container, duration_seconds)
+            found.name, found.inode, crc, self._start_time(found, container, duration_seconds)
         )
+        if recording.done_state:  # it has only been renamed, which must not break off the present footage
+            self._finish(recording, -math.inf)
+            return
         is_continued = self._join(recording.start_time + recording.done_seconds)
         origin_seconds = self._seconds - recording.done_seconds
         self._outlet.epoch = recording.start_time - origin_seconds
         self._outlet.send(Reading(recording, origin_seconds))
 
         decoder = Decoder(container, stream, self._outlet)
-        decoder.latest_seconds = unread_seconds = self._seconds - decoder.step_seconds / 2
+        decoder.latest_seconds = self._seconds - decoder.step_seconds / 2
         first_stamp = None
         if stream.start_time is not None and not decoder.is_in_coding_order:
             first_stamp = float(stream.start_time * (stream.time_base or 0))
         timestamps = Timestamps(origin_seconds, decoder.step_seconds, first_stamp)
         longest_seconds = longest_gap_seconds(container)
+        timed = (
+            (packet, timestamps.place(decoder.stamp(packet), decoder.step_seconds, longest_seconds))
+            for packet in itertools.chain([first], packets)
+        )
+        try:
+            self._decode(timed, decoder, is_continued)
+        finally:  # even if reading fails, as the camera's clock must not run backwards
+            if decoder.frame_count:
+                self._seconds = decoder.latest_seconds + decoder.step_seconds
+                self._file_seconds = self._seconds - origin_seconds
+                self._end_time = recording.start_time + self._file_seconds
+                self._folder.changed_at = time.monotonic()
+                recording = replace(recording, done_seconds=self._file_seconds)
+                self._folder.recordings[found.name] = recording
+        if not recording.done_seconds:
+            raise InputError(NO_FRAMES)
+        self._finish(replace(recording, done_state=found.state), origin_seconds)
+
+    def _decode(self, timed: Iterator[tuple[av.Packet, float]], decoder: Decoder, is_continued: bool) -> None:
+        """Decode a file's packets, each with its time, that the decoder's latest frame has not passed."""
+        unread_seconds, latest_seconds = decoder.latest_seconds, -math.inf
         since_keyframe: list[tuple[av.Packet, float]] = []  # read before, but the next frames need them
-        for packet in itertools.chain([first], packets):
-            seconds = timestamps.place(decoder.stamp(packet), decoder.step_seconds, longest_seconds)
-            if timestamps.latest_seconds < unread_seconds:
+        for packet, seconds in timed:
+            latest_seconds = max(latest_seconds, seconds)
+            if latest_seconds < unread_seconds:
                 if packet.is_keyframe:
                     since_keyframe.clear()
                     self._outlet.send(Pulse())
@@ -131,16 +170,6 @@ class RecordingReader:
             since_keyframe.clear()
             decoder.decode(packet, seconds)
         decoder.drain()
-
-        if decoder.frame_count:
-            self._seconds = decoder.latest_seconds + decoder.step_seconds
-            self._file_seconds = self._seconds - origin_seconds
-            self._end_time = recording.start_time + self._file_seconds
-            self._folder.changed_at = time.monotonic()
-        elif not recording.done_seconds:
-            raise InputError(NO_FRAMES)
-        done = replace(recording, done_seconds=self._seconds - origin_seconds, done_state=found.state)
-        self._finish(done, origin_seconds)
 
     def _finish(self, recording: Recording, origin_seconds: float) -> None:
         self._folder.recordings[recording.name] = recording
