@@ -38,8 +38,8 @@ def as_video_scores(arrays: dict[str, np.ndarray], timeline: Timeline) -> VideoS
 class CausalScorer:
     """Scores one camera's snippets in the context of its past, and of the next `AHEAD_SECONDS`."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        self._scorer = scorer.for_camera()
+    def __init__(self, scorer: Scorer, camera: str = "the camera") -> None:
+        self._scorer = scorer.for_camera(camera)
         self.past = Window(scorer.past_seconds)
         """The cues of the latest snippets, which are all that has been learnt of the camera."""
         self._open_count = 0
@@ -51,6 +51,11 @@ class CausalScorer:
         if self._latest is None:
             return np.empty(0)
         return self._latest.scores[len(self.past) - self._open_count :]
+
+    def recall(self, cues: Cues, seconds: np.ndarray) -> np.ndarray:
+        """Begin with an earlier run's snippets, which lay at `seconds` (snippets, 2), and score them."""
+        self.past.restore(cues, seconds)
+        return self._scorer.score_cues(cues, self.past.timeline).scores
 
     def add(self, cues: Cues, start_seconds: float, end_seconds: float) -> list[Settled]:
         """Take the next snippet's cues, each (1, ...), and return the snippets that this settles."""

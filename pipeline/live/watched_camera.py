@@ -59,7 +59,8 @@ class WatchedCamera:
         self.features = CameraFeatures(plan.extractors, plan.area)
 
         scorer = plan.scorer
-        self._causal, self._tracker = CausalScorer(scorer), EventTracker(scorer, plan.threshold, plan.area)
+        self._causal = CausalScorer(scorer, plan.name)
+        self._tracker = EventTracker(scorer, plan.threshold, plan.area)
         span_seconds = max(scorer.past_seconds, scorer.event_config.usual_seconds)
         self._past = SavedPast(outputs.ledger, plan.name, plan.spec, plan.area, span_seconds)
         self._recall()
@@ -78,10 +79,7 @@ class WatchedCamera:
         past, scorer = self._past.window, self._plan.scorer
         if len(past):
             cues = scorer.cues(past.arrays["features"], past.arrays.get("motion"))
-            self._causal.past.restore(cues, past.seconds)
-            self._tracker.past.restore(
-                {"scores": scorer.score_cues(cues, past.timeline).scores}, past.seconds
-            )
+            self._tracker.past.restore({"scores": self._causal.recall(cues, past.seconds)}, past.seconds)
 
     def next_snippet(self) -> messages.Snippet | None:
         """Deal with the camera's messages up to its next snippet, and return that if there is one."""

@@ -186,6 +186,30 @@ def test_a_trained_run_gives_the_events_of_its_replay(tmp_path):
         assert (end.label, end.peak_score) == (event.label, pytest.approx(event.peak_score, abs=1e-4))
 
 
+def test_a_site_model_boxes_an_intruder_and_names_each_new_camera_after_a_restart(tmp_path, caplog):
+    def view(seed, path, seconds, has_intruder=False):
+        generator = np.random.default_rng(seed)
+        scene = generator.integers(30, 220, (6, 8, 1)).repeat(16, axis=0).repeat(16, axis=1)
+        frames = (scene + generator.integers(0, 4, (seconds * FPS, 96, 128, 3))).astype(np.uint8)
+        for number in range(2 * FPS if has_intruder else 0):
+            frames[2 * FPS + number, 60:90, 4 * number : 4 * number + 20] = (250, 10, 10)
+        write_video(path, list(frames), fps=FPS, options={"preset": "ultrafast"})
+
+    for number in range(3):
+        view(0, tmp_path / f"videos/normal/{number}.mp4", 10 + number)
+    train(tmp_path / "videos", tmp_path / "run", recipe=RECIPE, progress=False)
+    cameras, out = {name: tmp_path / name for name in ("known", "gate", "yard")}, tmp_path / "out"
+    for minute, options in enumerate([CRIMSON, {"model": tmp_path / "run"}]):
+        for seed, folder in enumerate(cameras.values()):
+            view(seed, folder / f"2026-03-01_12-0{minute}-00.mp4", 5, has_intruder=minute and not seed)
+        events = list(watch(output=out, cameras=cameras, once=True, **options))
+    warned = [text.partition(":")[0] for text in caplog.messages if "has not seen this camera" in text]
+    assert sorted(warned) == ["gate", "yard"]
+    _, end = (event for event in events if event.camera == "known")
+    assert end.box[1] > 0.3
+    assert len(page_data(out)["videos"]) == len(logged(out)) // 2
+
+
 def test_what_is_usual_survives_a_restart_and_other_classes(tmp_path):
     folder, out = tmp_path / "yard", tmp_path / "out"
     recording(folder, 0, 20)

@@ -61,8 +61,8 @@ class Scorer(ABC):
         for video in videos:
             yield replace(self.score(video.features, video.timeline, video.motion), id=video.id)
 
-    def for_camera(self) -> "Scorer":
-        """Return a scorer for one live camera, whose every `score_cues` brings one more snippet.
+    def for_camera(self, name: str) -> "Scorer":
+        """Return a scorer for the live camera `name`, whose every `score_cues` brings one more snippet.
 
         It may remember what it has found, where scoring all of the past again would cost too much.
         """

@@ -33,6 +33,7 @@ class SiteScorer(Scorer):
         self.model, self.head = model, head
         self.warns_of_new_cameras = model.formula.uses_departures
         """It does so once."""
+        self._warning_prefix = ""
 
     def cues(self, features: np.ndarray, motion: np.ndarray | None = None) -> Cues:
         cues = site_cues(self.model, features, motion)
@@ -64,8 +65,9 @@ class SiteScorer(Scorer):
         if self.warns_of_new_cameras and len(timeline) > 1 and cues[KNOWN].mean() < 0.5:
             self.warns_of_new_cameras = False
             log.warning(
-                "the run has not seen this camera, or not in this light, and cannot tell what is unusual "
-                "there; add normal footage of it with `train --init`"
+                "%sthe run has not seen this camera, or not in this light, and cannot tell what is unusual "
+                "there; add normal footage of it with `train --init`",
+                self._warning_prefix,
             )
         signals = read_signals(model, cues, timeline, head)
         logits = model.formula.logits(model.formula.evidence(signals))
@@ -83,9 +85,10 @@ class SiteScorer(Scorer):
             found = replace(found, attention=head.attention, clusters=head.clusters)
         return replace(found, boxes=_boxes(cues, signals))
 
-    def for_camera(self) -> Scorer:
+    def for_camera(self, name: str) -> Scorer:
         own = copy.copy(self)
-        own.head = self.head.for_camera() if self.head else None
+        own.head = self.head.for_camera(name) if self.head else None
+        own._warning_prefix = f"{name}: "
         return own
 
     def settings(self) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class HeadScorer(Scorer):
     def score_videos(self, videos: Iterable[Snippets]) -> Iterator[VideoScores]:
         return score_videos(self._head, videos, self._chunk_steps, best_crop=self._best_crop)
 
-    def for_camera(self) -> Scorer:
+    def for_camera(self, name: str) -> Scorer:
         return _LatestSteps(self)
 
     def settings(self) -> dict[str, Any]:
