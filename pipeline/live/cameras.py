@@ -108,6 +108,10 @@ def _entries(content: Any, origin: str) -> list[tuple[str | None, Any]]:
     entries: list[tuple[Any, Any]] = []
     if isinstance(content, Mapping) and "source" not in content:
         entries = list(content.items())
+        for name, value in entries:  # or `model: runs/yard` would be watched as a recorder's folder
+            if name in (*_SETTINGS, "notify") and not isinstance(value, Mapping):
+                indent = "indent it below a camera's name, or " if name in _SETTINGS else ""
+                raise InputError(f"{origin}: '{name}' is a setting; {indent}give it as --{name}")
     elif isinstance(content, list | tuple):
         for item in content:
             settings = dict(item) if isinstance(item, Mapping) else {"source": item}
@@ -130,7 +134,7 @@ def _camera(given: Any, folder: Path) -> Camera:
         raise InputError(f"needs one source; {_FORM}")
     if "model" in settings and "classes" in settings:
         raise InputError("a run has its own classes; give model or classes, not both")
-    source = parse_source(settings["source"], folder)
+    source = parse_source(settings["source"], folder, may_be_away=True)
     return Camera(
         _name_of(source),
         source,

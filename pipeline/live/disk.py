@@ -42,9 +42,11 @@ class DiskBudget:
         if more_bytes > 0:
             if size_bytes > self.budget_bytes / 2:  # one event must not push out all the others
                 return self.refuse("--disk-gb is too small")
-            if self._total_bytes + more_bytes > self.budget_bytes and not self._free(more_bytes, path):
+            if not self._free(self._total_bytes + more_bytes - self.budget_bytes, path):
                 return self.refuse("open events fill --disk-gb")
-            if shutil.disk_usage(self.folder).free < _LEAST_FREE_BYTES + more_bytes:
+            # The disk may be smaller than the budget. If something else has filled it, the files stay.
+            lacking_bytes = _LEAST_FREE_BYTES + more_bytes - shutil.disk_usage(self.folder).free
+            if lacking_bytes > self._total_bytes / 2 or not self._free(lacking_bytes, path):
                 return self.refuse("the disk is nearly full")
         self._sizes[path] = size_bytes
         self._total_bytes += more_bytes
@@ -57,8 +59,11 @@ class DiskBudget:
         self._complaint = reason
         return False
 
-    def _free(self, more_bytes: int, growing: Path) -> bool:
+    def _free(self, lacking_bytes: float, growing: Path) -> bool:
         """Delete the oldest files. Clips that someone has reviewed can be trained on, so they go last."""
+        if lacking_bytes <= 0:
+            return True
+        most_bytes = self._total_bytes - lacking_bytes
         reviewed: set[str] = set()
         with suppress(InputError):
             reviewed = set(re.findall(ID_PATTERN, read_text(self.folder / REVIEWS_FILE)))
@@ -66,6 +71,6 @@ class DiskBudget:
             if path != growing and path not in self.in_use:
                 path.unlink(missing_ok=True)
                 self._total_bytes -= self._sizes.pop(path)
-                if self._total_bytes + more_bytes <= self.budget_bytes:
+                if self._total_bytes <= most_bytes:
                     return True
         return False

@@ -5,6 +5,7 @@ line is appended afterwards. A line that a crash has held back is appended at th
 """
 
 import json
+import logging
 import os
 import sqlite3
 import threading
@@ -17,6 +18,8 @@ from ...data.errors import InputError
 from ...extract.video.live.messages import Recording
 from .event import LiveEvent
 
+log = logging.getLogger(__name__)
+
 EVENTS_FILE, STATE_FILE = "events.jsonl", "state.sqlite"
 # With an exclusive lock, a write-ahead log needs no shared memory, and so works on a network drive too.
 _SCHEMA = """
@@ -25,8 +28,10 @@ PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 CREATE TABLE IF NOT EXISTS unlogged (line TEXT);
 CREATE TABLE IF NOT EXISTS open_events (camera BLOB PRIMARY KEY, ending TEXT);
+CREATE TABLE IF NOT EXISTS outages (camera BLOB PRIMARY KEY, line TEXT);
 CREATE TABLE IF NOT EXISTS outbox (number INTEGER PRIMARY KEY, target TEXT, line TEXT);
 CREATE INDEX IF NOT EXISTS by_target ON outbox (target);
+CREATE TABLE IF NOT EXISTS targets (target TEXT);
 CREATE TABLE IF NOT EXISTS recordings (camera BLOB, name BLOB, record TEXT, PRIMARY KEY (camera, name));
 CREATE TABLE IF NOT EXISTS pasts (camera BLOB PRIMARY KEY, identity TEXT, arrays BLOB);
 """
@@ -115,27 +120,46 @@ class Ledger:
 
     def post(self, alert: LiveEvent) -> None:
         """Put an alert into the outbox, without logging it."""
-        with self._transaction():
+        key = os.fsencode(alert.camera)
+        with self._transaction() as database:
+            database.execute("DELETE FROM outages WHERE camera = ?", (key,))
+            if alert.state == "offline":
+                database.execute("INSERT INTO outages VALUES (?, ?)", (key, alert.to_line()))
             self._post(alert.to_line())
+
+    def outage(self, camera: str) -> LiveEvent | None:
+        """Return the alert that a camera is offline, unless one has since said that it is back."""
+        rows = self._select("SELECT line FROM outages WHERE camera = ?", os.fsencode(camera))
+        return next((LiveEvent.from_line(line) for (line,) in rows), None)
 
     def _post(self, line: str) -> None:
         rows = ((target, line) for target in self._targets)
         self._database.executemany("INSERT INTO outbox (target, line) VALUES (?, ?)", rows)
 
     def _adopt_alerts(self) -> None:
-        """Give the present targets what waits for one that has gone, as its address may have been wrong."""
+        """Give any new targets what waits for one that has gone, as its address may have been wrong.
+
+        The other targets have had their own copies.
+        """
         if not self._targets:
             return
         with self._transaction() as database:
+            earlier = {target for (target,) in database.execute("SELECT target FROM targets")}
+            database.execute("DELETE FROM targets")
+            database.executemany("INSERT INTO targets VALUES (?)", zip(self._targets, strict=True))
             waiting = database.execute("SELECT target, line FROM outbox ORDER BY number").fetchall()
-            if all(target in self._targets for target, _ in waiting):
+            if not (orphan_count := sum(target not in self._targets for target, _ in waiting)):
                 return
-            rows = [(own, line) for old, line in waiting for own in self._heirs(old)]
+            heirs = [target for target in self._targets if target not in earlier]
+            rows = [
+                (own, line) for old, line in waiting for own in ([old] if old in self._targets else heirs)
+            ]
             database.execute("DELETE FROM outbox")
             database.executemany("INSERT INTO outbox (target, line) VALUES (?, ?)", dict.fromkeys(rows))
-
-    def _heirs(self, target: str) -> Sequence[str]:
-        return [target] if target in self._targets else self._targets
+        if not heirs:
+            log.warning(
+                "%s: alerts dropped, as their address is no longer given: %d", self._folder, orphan_count
+            )
 
     def waiting_alerts(self, target: str, most: int) -> dict[int, LiveEvent]:
         """Return a target's oldest undelivered alerts, by their numbers."""

@@ -55,10 +55,13 @@ class CameraStatus:
 class Health:
     """Keeps a camera's status, logs its changes, and raises an alert for a long outage."""
 
-    def __init__(self, status: CameraStatus, alert: Callable[[LiveEvent], None]) -> None:
+    def __init__(
+        self, status: CameraStatus, alert: Callable[[LiveEvent], None], outage: LiveEvent | None
+    ) -> None:
+        """`outage` is any alert of an earlier run that the camera is offline."""
         self.status, self._alert = status, alert
         self._offline_at = math.inf  # by `time.monotonic`
-        self._outage: LiveEvent | None = None
+        self._outage = outage
         self._recent_seconds = self._recent_skipped_seconds = 0.0
         self._has_warned = False
 

@@ -55,7 +55,8 @@ class WatchedCamera:
         self.is_finished = False
         self.failure: str | None = None
         """Why it finished offline, or why the latest of its unreadable files was left out."""
-        self.health = Health(CameraStatus(plan.name, str(plan.order.source)), outputs.alert)
+        status = CameraStatus(plan.name, str(plan.order.source))
+        self.health = Health(status, outputs.alert, outputs.ledger.outage(plan.name))
         self.features = CameraFeatures(plan.extractors, plan.area)
 
         scorer = plan.scorer

@@ -96,6 +96,14 @@ def test_an_event_spans_two_files_and_nothing_is_scored_twice(tmp_path):
     assert len(logged(out)) == 4
 
 
+def test_a_drive_that_is_away_at_the_start_stops_no_other_camera(tmp_path):
+    cameras = {"yard": tmp_path / "drive/yard", "gate": recording(tmp_path, 0, 2)}
+    with watch(output=tmp_path / "out", cameras=cameras, once=True, **CRIMSON) as watching:
+        list(watching)
+    assert watching.failed == {"yard": "its folder is missing or cannot be read"}
+    assert watching.status[1].scored_seconds == 2
+
+
 def test_a_growing_file_is_followed(tmp_path):
     content = write_scene(tmp_path / "whole.ts", 30, (17, 18)).read_bytes()
     path = tmp_path / "gate/now.ts"

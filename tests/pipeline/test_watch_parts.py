@@ -4,7 +4,8 @@ import time
 import traceback
 from contextlib import ExitStack
 from dataclasses import replace
-from urllib.parse import quote
+from types import SimpleNamespace
+from urllib.parse import parse_qs, quote
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from lasvad.extract.video.live.messages import Opening, Reading, Recording
 from lasvad.extract.video.live.sampling import Sampler
 from lasvad.extract.video.live.sources import Device, parse_source
 from lasvad.pipeline import LiveEvent
-from lasvad.pipeline.live import alerts
+from lasvad.pipeline.live import alerts, disk, status
 from lasvad.pipeline.live.bookmarks import Bookmarks
 from lasvad.pipeline.live.cameras import read_cameras
 from lasvad.pipeline.live.ledger import Ledger
@@ -41,6 +42,14 @@ def test_any_password_passes_through_a_variable_or_percent_encoding(password):
             address = parse_source(f"rtsp://me:{typed}@camera.example:554/live?x=1")
             assert (address.user, address.password, address.path) == ("me", password, "/live?x=1")
             assert (str(address), address.name) == ("rtsp://camera.example:554", "camera.example-live")
+
+
+@pytest.mark.parametrize("password", ["p@ss.example", "p#ss", "p&ss", "p+ss", "p%41ss"])
+def test_a_variable_may_hold_a_password_in_the_query(monkeypatch, password):
+    monkeypatch.setenv("WORD", password)
+    address = parse_source("http://me:${WORD}@camera/video.cgi?pwd=${WORD}&size=2")
+    assert (address.host, address.password) == ("camera", password)
+    assert parse_qs(address.path.partition("?")[2]) == {"pwd": [password], "size": ["2"]}
 
 
 @pytest.mark.parametrize("password", ["p@ss", "p#ss", "p/ss", "p?ss", "100%", "p ss", "p:ss"])
@@ -68,6 +77,10 @@ def test_a_number_is_a_local_camera():
         ("a:\n  source: rtsp://me:hunter2@host/\n  threshold: 60", "from 0 to 1"),
         ("a:\n  source: [rtsp://me:hunter2@host/]", "needs one source"),
         ("source: rtsp://me:hunter2@host/", "names no camera"),
+        ("a: rtsp://me:hunter2@host/\nmodel: .", "'model' is a setting; indent it"),
+        ("threshold: 1\ncameras:\n  a: rtsp://me:hunter2@host/", "give it as --threshold"),
+        ("a: rtsp://host/\nnotify: json://me:hunter2@host/", "give it as --notify"),
+        ("a: rtsp://me:$PATH@host/", "write a variable with braces"),
     ],
 )
 def test_a_mistake_is_named_without_the_password(tmp_path, text, problem):
@@ -171,6 +184,47 @@ def test_alerts_are_retried_in_order_and_follow_a_corrected_address(tmp_path, mo
         with ExitStack() as exits:
             Outputs(tmp_path, 0, alerts.read_targets(f"json://127.0.0.1:{port}/right"), exits)
     assert [each["id"] for each in hook.alerts] == [each["id"] for each in working.alerts] == ["a", "b", "c"]
+
+
+def test_an_address_that_is_dropped_leaves_no_copies_to_one_that_has_had_them(tmp_path, caplog):
+    ledger = Ledger(tmp_path, ["dead", "working"])
+    ledger.post(EVENT)
+    ledger.mark_delivered(ledger.waiting_alerts("working", 1))
+    ledger.close()
+    Ledger(tmp_path, []).close()
+    ledger = Ledger(tmp_path, ["working"])
+    assert ledger.waiting_count() == 0 and "no longer given" in caplog.text
+    ledger.close()
+
+
+def test_an_outage_is_announced_once_and_ends_after_a_restart(tmp_path, monkeypatch):
+    monkeypatch.setattr(status, "OFFLINE_ALERT_SECONDS", 0)
+    for is_back in (False, False, True, True):
+        ledger = Ledger(tmp_path, ["hook"])
+        health = status.Health(status.CameraStatus("café", ""), ledger.post, ledger.outage("café"))
+        if is_back:
+            health.scored(0.5, 0, 0)
+        else:
+            health.offline("it is unplugged")
+            health.check_outage()
+        sent = list(ledger.waiting_alerts("hook", 10).values())
+        ledger.close()
+    assert [(each.id, each.state) for each in sent] == [(sent[0].id, "offline"), (sent[0].id, "online")]
+
+
+def test_on_a_disk_smaller_than_the_budget_the_oldest_files_make_room(tmp_path, monkeypatch):
+    def usage(_):
+        return SimpleNamespace(free=200e6 + spare_bytes - sum(path.exists() * 100 for path in paths))
+
+    spare_bytes, paths = 450, [tmp_path / f"{number}.jpg" for number in range(8)]
+    monkeypatch.setattr(disk.shutil, "disk_usage", usage)
+    budget = disk.DiskBudget(tmp_path, 10e9)
+    for path in paths:
+        assert budget.allow(path, 100)
+        path.touch()
+    spare_bytes = -1000  # another program has filled the disk, and deleting would not help
+    assert not budget.allow(tmp_path / "next.jpg", 100)
+    assert [path.exists() for path in paths] == 4 * [False] + 4 * [True]
 
 
 def test_a_flood_reaches_a_person_as_a_few_messages(tmp_path, monkeypatch):

@@ -50,7 +50,7 @@ class RecordingReader:
                 unread = self._folder.scan()
             except (InputError, OSError):
                 self._break_off()
-                self._outlet.send(Offline("its folder cannot be read"))
+                self._outlet.send(Offline("its folder is missing or cannot be read"))
                 unread = []
             wait_seconds = max(_SCAN_SECONDS, (time.monotonic() - began) / _SCAN_SHARE)
             # Such a file is tried again once it has been away, or its permissions have changed.

@@ -11,6 +11,7 @@ from ....data.files.atomic import PathLike
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+_BARE_VARIABLE = re.compile(r":\$(\w+)@")
 _USER_PART = re.compile(r"[\w+.-]+://[^/?#]*@")
 _HOST = re.compile(r"([\w.-]+|\[[0-9a-f:.]+\])(:\d{0,5})?", re.IGNORECASE)
 _LIKELY_HOST = re.compile(r"localhost|[\w-]+(\.[\w-]+)+|.+:\d{1,5}")
@@ -49,8 +50,11 @@ Source = Address | Device | Path
 """A path is that of a recorder's folder, or of one video file."""
 
 
-def parse_source(given: PathLike | int, folder: Path = Path()) -> Source:
-    """Read an address, a local camera's number or device, or a path, which may be relative to `folder`."""
+def parse_source(given: PathLike | int, folder: Path = Path(), *, may_be_away: bool = False) -> Source:
+    """Read an address, a local camera's number or device, or a path, which may be relative to `folder`.
+
+    With `may_be_away`, an absolute path of a folder need not exist, as its drive may be mounted later.
+    """
     typed = str(given).strip()
     text = with_variables(typed)
     if "://" in text:
@@ -64,19 +68,29 @@ def parse_source(given: PathLike | int, folder: Path = Path()) -> Source:
     if text and os.path.exists(path):  # noqa: PTH110 (Path's raises for a name that is too long)
         return Device(path) if path.is_char_device() else path
     may_be_address = re.search(r"[@:?=]", text) or text != typed
+    if may_be_away and Path(text).is_absolute() and not (may_be_address or path.suffix):
+        return path
     shown = "it is" if may_be_address else f"'{text}' is"
     raise InputError(f"{shown} no folder, file or local camera; begin an address with rtsp:// or http://")
 
 
 def with_variables(text: str) -> str:
-    """Replace each `${NAME}` with that environment variable. Before an address's `@` it may be any text."""
+    """Replace each `${NAME}` with that environment variable. Before `@` or after `=` it may be any text."""
+    if (bare := _BARE_VARIABLE.search(text)) and bare[1] in os.environ:
+        raise InputError(
+            "its password begins with $; write a variable with braces, as ${NAME}, or a $ as %24"
+        )
     user_part = _USER_PART.match(text)
 
     def value(found: re.Match[str]) -> str:
         if not os.environ.get(found[1]):
             raise InputError(f"the environment variable {found[1]} is not set; set it")
         content = os.environ[found[1]].strip("\r\n")
-        return quote(content, safe="") if user_part and found.end() < user_part.end() else content
+        if user_part and found.end() < user_part.end():
+            return quote(content, safe="")
+        before = text[: found.start()]
+        # Some cameras decode nothing in a query, so only what would break it is encoded.
+        return quote(content, safe="!$'()*,/:;=[]") if "://" in before and before.endswith("=") else content
 
     return _VARIABLE.sub(value, text)
 
