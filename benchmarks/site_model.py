@@ -229,7 +229,7 @@ def report_finetuning(bench: Bench) -> None:
     """A site model alone, with a head, and with a finetuned backbone, which is kept even if it loses."""
     rows = {"no head": "train_head=off", "head": "train_head=on"}
     rows["finetuned"] = "finetune=on backbone.always_keep=on"
-    for name, folds in (("falls", 4), ("walkway", 3)):
+    for name, folds in (("falls", 4), ("walkway", 2)):
         print(f"\n## {name}, {folds} folds, --recipe clip\n")
         options = {"recipe": "clip", "rows": rows, "folds": folds, "seeds": 1}
         bench.experiment(bench.videos(name), f"{name}-clip", **options)

@@ -161,7 +161,7 @@ def test_running_out_of_memory_while_preprocessing_halves_the_batches(
             raise torch.OutOfMemoryError
         return preprocess(*arguments)
 
-    monkeypatch.setattr("lasvad.extract.engine.preprocessing.preprocess", short_of_memory)
+    monkeypatch.setattr("lasvad..preprocess", short_of_memory)
     encoder = FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cpu")
     encoder.batch_size, store = 16, Store(tmp_path, missing_ok=True)
     with pytest.raises(InputError, match="out of memory") if failures > 4 else contextlib.nullcontext():
