@@ -14,8 +14,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/lasvad demo
 
+# Most tests are too small to gain from threads, so each of two processes takes one.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # A new environment each time. uv ignores pip's settings, so no local constraint holds a release back.
 test-newest:

@@ -19,9 +19,9 @@ from helpers.videos import PixelEncoder, pixels_of, plain_decode, write_video
 from lasvad.data import InputError, Store, Video, read_dataset
 from lasvad.data.store import store as store_module
 from lasvad.extract import load_recipe
+from lasvad.extract.engine.preprocessing import preprocess_task
 from lasvad.extract.extractor import FeatureExtractor
 from lasvad.extract.job import update_store
-from lasvad.extract.transforms.preprocess import preprocess
 
 # No network to load, and a save after every video or batch, so that a kill is likely to land in one.
 JOB = """
@@ -159,9 +159,9 @@ def test_running_out_of_memory_while_preprocessing_halves_the_batches(
     def short_of_memory(*arguments):
         if encoder.batch_size > 16 >> failures:
             raise torch.OutOfMemoryError
-        return preprocess(*arguments)
+        return preprocess_task(*arguments)
 
-    monkeypatch.setattr("lasvad..preprocess", short_of_memory)
+    monkeypatch.setattr("lasvad.extract.engine.decoding.preprocess_task", short_of_memory)
     encoder = FeatureExtractor(load_recipe(tiny["recipe"]), tiny["weights"], "cpu")
     encoder.batch_size, store = 16, Store(tmp_path, missing_ok=True)
     with pytest.raises(InputError, match="out of memory") if failures > 4 else contextlib.nullcontext():

@@ -64,7 +64,7 @@ def videos(tmp_path_factory):
 def test_from_raw_video_to_events(lasvad, videos, tiny):
     weights = ["--weights", tiny["weights"]]
     before = sorted(videos.rglob("*"))
-    Path("config.yaml").write_text("learning_rate: 1e-3")
+    Path("config.yaml").write_text("learning_rate: 1e-3\npatience: 40")
     assert "validation videos" in lasvad(
         "train", videos, "-o", "run", "--recipe", tiny["recipe"], "--config", "config.yaml", *weights
     )

@@ -71,7 +71,7 @@ def test_training_learns_where_and_what_from_video_labels(setup):
 @pytest.mark.parametrize("head", ["mil", "tacnet", "rtfm"])
 def test_the_other_heads_learn_too(setup, tmp_path, head):
     videos, options, _ = setup
-    train(videos, tmp_path, **options, head=head)
+    train(videos, tmp_path, **options | {"config": CONFIG | {"site_model": head == "mil"}}, head=head)
     result = evaluate(videos, model=tmp_path, store=options["store"], resamples=0)
     assert result.auc > 0.9
     assert result.map is None
@@ -316,7 +316,11 @@ def test_rates_fall_after_the_decay_epochs(setup, tmp_path):
     videos, options, _ = setup
     losses = []
     for name, decay in (("level", []), ("falling", [2])):
-        train(videos, tmp_path / name, **options | {"config": {"epochs": 3, "decay_epochs": decay}})
+        train(
+            videos,
+            tmp_path / name,
+            **options | {"config": {"epochs": 3, "decay_epochs": decay, "site_model": False}},
+        )
         losses.append((tmp_path / name / "metrics.jsonl").read_text().splitlines())
     assert [level == falling for level, falling in zip(*losses, strict=True)] == [True, True, True, False]
 

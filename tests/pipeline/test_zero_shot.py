@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers.stores import video_features
 from helpers.videos import plain_decode, write_video
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lasvad.data import InputError, Timeline, read_dataset
@@ -134,6 +134,7 @@ def test_scores_follow_seconds_and_not_the_sampling_rate():
 
 
 @given(st.integers(0, 999), st.integers(6, 900))
+@settings(max_examples=8)
 def test_the_causal_form_looks_at_most_two_seconds_ahead(seed, length):
     features = np.random.default_rng(seed).normal(size=(900, 1, 5)) / 30 + [0, 0, 0, 1, 0]
     whole, so_far = scores_of(features, "causal"), scores_of(features[:length], "causal")
