@@ -70,7 +70,15 @@ def read_reviews(paths: Sequence[Path], videos: Sequence[Video]) -> tuple[list[R
             )
         log.warning("%d reviews are left out, as their videos are gone: %s", *_counted(finder.gone))
     reviews = sorted(set(reviews), key=lambda review: (review.video_id, review.start_seconds, repr(review)))
-    return reviews, [finder.by_id[name] for name in dict.fromkeys(review.video_id for review in reviews)]
+    return reviews, [finder.by_id[name] for name in by_video(reviews)]
+
+
+def by_video(reviews: Sequence[Review]) -> dict[str, list[Review]]:
+    """Group reviews by their video's id."""
+    grouped: dict[str, list[Review]] = {}
+    for review in reviews:
+        grouped.setdefault(review.video_id, []).append(review)
+    return grouped
 
 
 def _counted(names: list[str]) -> tuple[int, str]:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -223,18 +222,10 @@ class Detector:
         return self._detections(self._stored(videos))
 
     def _detections(self, videos: Iterable[VideoFeatures]) -> Iterator[Detection]:
-        areas: deque[Area] = deque()  # of the videos that the scorer has taken and not yet answered
-
-        def noting_areas() -> Iterator[VideoFeatures]:
-            for video in videos:
-                areas.append(video.area)
-                yield video
-
-        for watched in self.scorer.score_videos(noting_areas()):
-            area = areas.popleft()
-            scores = watched.in_frame(area)
+        for video, watched in self.scorer.videos_with_scores(videos):
+            scores = watched.in_frame(video.area)
             events = self.scorer.find_events(scores, self.threshold)
-            yield Detection(**vars(scores), events=events, area=area)
+            yield Detection(**vars(scores), events=events, area=video.area)
 
 
 def _source_with_texts(

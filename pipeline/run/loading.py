@@ -31,9 +31,10 @@ def run_source(run: Path, record: RunRecord, weights: WeightsLike | None, runtim
 def head_scorer(head: Head, record: RunRecord, threshold: float = 0.5) -> HeadScorer:
     """Score with `head` alone, as the run reads long videos and crops."""
     config = record.config
-    classes = list(record.classes)[: head.inputs.class_count]
     best_crop = bool(config.best_crop)
-    return HeadScorer(head, classes, config.max_steps, threshold, config.events, best_crop=best_crop)
+    return HeadScorer(
+        head, record.head_classes, config.max_steps, threshold, config.events, best_crop=best_crop
+    )
 
 
 def run_scorer(run: Path, record: RunRecord, source: FeatureSource) -> Scorer:

@@ -193,10 +193,14 @@ class RunRecord(BaseModel):
             return None
         return areas.pop()
 
+    @property
+    def head_classes(self) -> list[str]:
+        """The classes that the head knows. Those that a later run added come after them."""
+        return list(self.classes)[: self.head_class_count]
+
     def head_inputs(self, texts: Tensor | None) -> HeadInputs:
         """Return what the run's head is built from, besides its config."""
-        class_count = self.head_class_count or len(self.classes)
-        inputs = HeadInputs(self.dim, class_count, texts, self.aligned, self.text_temperature)
+        inputs = HeadInputs(self.dim, len(self.head_classes), texts, self.aligned, self.text_temperature)
         spec = self.frozen_spec
         if not isinstance(spec, JoinedSpec):
             return inputs

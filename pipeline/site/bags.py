@@ -1,6 +1,5 @@
 """The footage that a site model learns from. A bag is a video, a piece of one, or a marked stretch."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, groupby
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...data.datasets.labels import ANOMALY
-from ...data.datasets.reviews import Review
+from ...data.datasets.reviews import Review, by_video
 from ...data.datasets.video import Video
 from ...data.errors import InputError
 from ...data.progress import tracked
@@ -77,25 +76,21 @@ def read_bags(
 ) -> list[Bag]:
     """Read each video once, for the signals of `model` and any `departures`. A video's bags stay together."""
     labelled = {video.id: video for video in [*footage.train, *footage.val]}
-    reviews = defaultdict(list)
-    for review in footage.reviews:
-        reviews[review.video_id].append(review)
+    reviews = by_video(footage.reviews)
     most_kept = int(np.clip(_KEPT_SNIPPETS // (len(labelled) + len(reviews)), _LEAST_KEPT, _MOST_KEPT))
     turns = {True: count(), False: count()}  # of reviewed videos, with and without an incident
 
     bags = []
     for video_id in tracked(list(labelled | reviews), "read features", progress):
-        stored = footage.features[video_id]
-        reading = _Reading(
-            stored, model, footage, departures(stored) if departures else {}, reviews[video_id], most_kept
-        )
+        stored, marks = footage.features[video_id], reviews.get(video_id, [])
+        reading = _Reading(stored, model, footage, departures(stored) if departures else {}, marks, most_kept)
         if video := labelled.get(video_id):
             pieces = folds.pieces(video, len(stored.timeline))
             bags += [reading.bag(video, rows, fold) for rows, fold in pieces]
         else:
-            turn = next(turns[any(review.is_incident for review in reviews[video_id])])
+            turn = next(turns[any(review.is_incident for review in marks)])
             pieces = [(slice(0, len(stored.timeline)), turn % folds.count)]
-        for review in reviews[video_id]:
+        for review in marks:
             rows = rows_of(review, stored.timeline)
             fold = next(fold for piece, fold in pieces if rows.start < piece.stop)
             labels = (review.label or ANOMALY,) if review.is_incident else ()

@@ -9,6 +9,7 @@ import numpy as np
 from ...data.store.shard import VideoFeatures
 from ..detection.scorers.base import Cues
 from .bags import sliced
+from .folds import even_parts
 from .signals import KNOWN, departure_cues
 from .usual import Usual
 
@@ -43,7 +44,7 @@ class HeldOutUsual:
         cues = departure_cues(others if others.camera_count else self.whole, video.features, video.motion)
         is_unknown = (cues[KNOWN] < 0.5) | (not others.camera_count)
         if is_unknown.mean() > _MOST_UNKNOWN_SHARE:
-            for fifth, rows in enumerate(_fifths(len(is_unknown))):
+            for fifth, rows in enumerate(even_parts(len(is_unknown), _FOLDS)):
                 part = sliced(video, rows)
                 for name, own in departure_cues(
                     self._without_fifth(fifth), part.features, part.motion
@@ -57,11 +58,6 @@ class HeldOutUsual:
 
     def _learn_fifths(self, left_out: int) -> Usual:
         return self._start.extended(_Footage(list(self._folds), self._features, left_out))
-
-
-def _fifths(snippet_count: int) -> list[slice]:
-    edges = (np.arange(_FOLDS + 1) * snippet_count // _FOLDS).tolist()
-    return [slice(*edges[number : number + 2]) for number in range(_FOLDS)]
 
 
 class _Footage(Sequence[VideoFeatures]):
@@ -86,4 +82,4 @@ class _Footage(Sequence[VideoFeatures]):
         if self._left_out is None or len(video.features) == 1:
             return video
         numbers = np.arange(len(video.features))
-        return sliced(video, np.delete(numbers, _fifths(len(numbers))[self._left_out]))
+        return sliced(video, np.delete(numbers, even_parts(len(numbers), _FOLDS)[self._left_out]))

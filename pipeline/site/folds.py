@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-
-import numpy as np
+from itertools import pairwise
 
 from ...data.datasets.splits import cross_validation_folds
 from ...data.datasets.video import Video
@@ -18,7 +17,7 @@ class Folds:
     count: int
     of_video: dict[str, int]
     holds_out_incidents: bool
-    """Whether every fold has both kinds of video, so that what is learnt from incidents can be checked."""
+    """Whether the incidents lie in several folds, so that what is learnt from them can be checked."""
     cuts_normal_videos: bool = False
     """Whether they are so few that each is cut into a piece for every fold."""
 
@@ -26,8 +25,14 @@ class Folds:
         """List a video's snippets with their folds. One that is never trained on is in none."""
         if video.labels or video.id not in self.of_video or not self.cuts_normal_videos:
             return [(slice(0, snippet_count), self.of_video.get(video.id))]
-        edges = (np.arange(self.count + 1) * snippet_count // self.count).tolist()
-        return [(slice(*edges[fold : fold + 2]), fold) for fold in range(self.count) if np.diff(edges)[fold]]
+        parts = enumerate(even_parts(snippet_count, self.count))
+        return [(rows, fold) for fold, rows in parts if rows.start < rows.stop]
+
+
+def even_parts(snippet_count: int, part_count: int) -> list[slice]:
+    """Cut a video's snippets into parts of nearly one length. With too few snippets, some are empty."""
+    edges = [number * snippet_count // part_count for number in range(part_count + 1)]
+    return [slice(start, end) for start, end in pairwise(edges)]
 
 
 def grouped_folds(videos: Sequence[Video], most: int, seed: int) -> list[list[Video]]:

@@ -1,12 +1,11 @@
 """Choosing the snippets that a finished site model must remember, to agree with its labels."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
 
-from ...data.datasets.reviews import Review
+from ...data.datasets.reviews import Review, by_video
 from ..detection.scorers.site import SiteScorer
 from ..run.record import Honoured
 from .bags import Bag, LabelledFootage, is_marked, rows_of
@@ -35,7 +34,7 @@ def corrections_for(
     `scorer` has no corrections yet. Beyond `MOST_REMEMBERED` snippets, the oldest are forgotten.
     """
     memory = _Memory(scorer, footage, chosen)
-    reviewed = [part for reviews in _by_video(footage.reviews) for part in memory.of_reviews(reviews)]
+    reviewed = [part for reviews in by_video(footage.reviews).values() for part in memory.of_reviews(reviews)]
     parts = []
     if reviewed:
         reviewed = [part.without_doubles() for part in reviewed]
@@ -53,7 +52,7 @@ def corrections_for(
 def count_honoured(scorer: SiteScorer, footage: LabelledFootage) -> Honoured:
     """Score the reviewed videos as `detect` will, and count the marks that then hold."""
     alarmed: dict[bool, list[bool]] = {False: [], True: []}
-    for reviews in _by_video(footage.reviews):
+    for reviews in by_video(footage.reviews).values():
         stored = footage.features[reviews[0].video_id]
         is_alarm = scorer.score(stored.features, stored.timeline, stored.motion).scores > scorer.threshold
         is_incident = is_marked([review for review in reviews if review.is_incident], stored.timeline)
@@ -66,13 +65,6 @@ def count_honoured(scorer: SiteScorer, footage: LabelledFootage) -> Honoured:
         incidents=len(alarmed[True]),
         incidents_found=sum(alarmed[True]),
     )
-
-
-def _by_video(reviews: Sequence[Review]) -> list[list[Review]]:
-    grouped = defaultdict(list)
-    for review in reviews:
-        grouped[review.video_id].append(review)
-    return list(grouped.values())
 
 
 class _Memory:

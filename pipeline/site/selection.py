@@ -20,7 +20,7 @@ _PENALTIES = {MOTION_PROBE: (10.0, 1.0, 0.1), FEATURE_PROBE: (2.0, 0.4, 0.1, 0.0
 _BLIND_PENALTIES = _PENALTIES[FEATURE_PROBE][1:]
 _DEPARTURE_WEIGHTS = (0.25, 0.5, 1.0, 2.0)
 _LEAST_GAIN = 0.01  # what hardly changes any score has hardly any standard error either
-_LEAST_LOSS = 0.002
+_LEAST_FALL_IN_AUC = 0.002
 _MANY_INCIDENTS = 10
 _SMALL_LOSS = 0.1
 
@@ -102,7 +102,7 @@ class Selector:
             measure = self.judge.measure(candidate)
             if is_first_gentle and number == 0:
                 gain, resampled = self.judge.gain(measure, best_measure)
-                is_kept = gain > -_LEAST_LOSS or bool(np.quantile(resampled, 0.975) >= 0)
+                is_kept = gain > -_LEAST_FALL_IN_AUC or bool(np.quantile(resampled, 0.975) >= 0)
             else:
                 is_kept = self._is_clearly_better(measure, best_measure)
             self.on_trial(name, measure, is_kept)

@@ -61,7 +61,7 @@ class EarlierRun:
         record.earlier_review_count = before.earlier_review_count + len(before.reviews)
         if before.has_head:
             record.has_head, record.text_temperature = True, before.text_temperature
-            record.head_class_count = before.head_class_count or len(before.classes)
+            record.head_class_count = len(before.head_classes)
 
     def _unlisted(self, videos: dict[str, SeenVideo], record: RunRecord) -> dict[str, SeenVideo]:
         listed = record.learnt_from

@@ -223,7 +223,7 @@ def _require_trainable(
     if not settings.train_head:
         return
     if earlier and earlier.record.has_head:
-        added = list(classes.descriptions)[earlier.record.head_class_count or len(earlier.record.classes) :]
+        added = list(classes.descriptions)[len(earlier.record.head_classes) :]
         if added:
             raise InputError(
                 f"{earlier.path}: its head cannot train on for the new classes {some_of(added)}; "
@@ -304,9 +304,8 @@ def _new_record(
         reviewed={video.id: seen[video.id] for video in split.reviewed},
         has_head=split.trains_head,
     )
-    if (
-        source.aligned and split.trains_head and settings.head_class.needs_texts
-    ):  # asking may load the encoder
+    # Asking for the temperature may load the encoder.
+    if source.aligned and split.trains_head and settings.head_class.needs_texts:
         record.text_temperature = source.text_temperature
     return record
 

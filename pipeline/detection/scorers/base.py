@@ -1,9 +1,10 @@
 """The contract of every scorer. A scorer sees only arrays, and knows no files."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,9 @@ class Snippets(Protocol):
     def timeline(self) -> Timeline: ...
     @property
     def motion(self) -> np.ndarray | None: ...
+
+
+AnySnippets = TypeVar("AnySnippets", bound=Snippets)
 
 
 class Scorer(ABC):
@@ -67,6 +71,18 @@ class Scorer(ABC):
         It may remember what it has found, where scoring all of the past again would cost too much.
         """
         return self
+
+    def videos_with_scores(self, videos: Iterable[AnySnippets]) -> Iterator[tuple[AnySnippets, VideoScores]]:
+        """Pair each video with its scores, though `score_videos` may take several before it answers."""
+        waiting: deque[AnySnippets] = deque()
+
+        def noted() -> Iterator[AnySnippets]:
+            for video in videos:
+                waiting.append(video)
+                yield video
+
+        for scores in self.score_videos(noted()):
+            yield waiting.popleft(), scores
 
     def find_events(self, scores: VideoScores, threshold: float) -> list[Event]:
         """Turn a video's scores into events, by this scorer's settings."""

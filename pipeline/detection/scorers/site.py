@@ -2,7 +2,6 @@
 
 import copy
 import logging
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -47,15 +46,7 @@ class SiteScorer(Scorer):
         if self.head is None:
             yield from super().score_videos(videos)
             return
-        waiting: deque[Snippets] = deque()  # a head takes several videos at once
-
-        def noted() -> Iterator[Snippets]:
-            for video in videos:
-                waiting.append(video)
-                yield video
-
-        for head in self.head.score_videos(noted()):
-            video = waiting.popleft()
+        for video, head in self.head.videos_with_scores(videos):
             yield replace(
                 self._score(self.cues(video.features, video.motion), video.timeline, head), id=video.id
             )
